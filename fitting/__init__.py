@@ -1,0 +1,1 @@
+"""Estimators and statistics: arrays in, arrays out."""

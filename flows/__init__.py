@@ -1,0 +1,1 @@
+"""Prefect flows over the stages. Nothing else imports Prefect."""

@@ -1,0 +1,1 @@
+"""Teacher windows, their audit, and the censored records made from them."""

@@ -1,0 +1,1 @@
+"""Diagnostics and decision rules, shared by training and production."""

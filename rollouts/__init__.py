@@ -1,0 +1,1 @@
+"""Run, replay, fork and import episodes."""

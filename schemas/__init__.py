@@ -1,0 +1,1 @@
+"""Pydantic models and declared table schemas."""

@@ -1,0 +1,1 @@
+"""The Parquet lake, its journal and its DuckDB views."""
