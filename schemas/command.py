@@ -1,9 +1,37 @@
-"""A program as the agent."""
+"""`agent = { command = [...] }`: a program in any language, run once an episode."""
 
-from pydantic import Field
+import re
+from typing import Annotated
 
-from switchpoint.schemas.endpoint import Section
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+PLACEHOLDER = re.compile(r"\{(prompt|id|task_file|workspace|root|base_url)\}")
+
+_TASK_TEXT = re.compile(r"\{(prompt|id)\}")
+_TASK_TEXT_ALONE = re.compile(r"(--[\w-]+=)?\{(prompt|id)\}")
 
 
-class CommandAgent(Section):
-    command: list[str] = Field(min_length=1)
+def _task_text_stays_text(command: list[str]) -> list[str]:
+    """Inside a longer argument, such as a shell's script, a task's text could run as code."""
+    if _TASK_TEXT.search(command[0]):
+        raise ValueError("a task's text cannot name the program")
+    for argument in command:
+        if (found := _TASK_TEXT.search(argument)) and not _TASK_TEXT_ALONE.fullmatch(argument):
+            raise ValueError(
+                f"{found[0]} must be a whole argument, or the value in --option={found[0]}"
+            )
+    return command
+
+
+Command = Annotated[list[str], Field(min_length=1), AfterValidator(_task_text_stays_text)]
+
+
+class CommandAgent(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    command: Command = Field(description="The program and its arguments. No shell reads them.")
+    grade: Command | None = Field(None, description="Runs afterwards and prints the outcome.")
+    env: dict[str, str] = Field({}, description="More environment variables, for both.")
+    in_workspace: bool = Field(
+        False, description="Start both in the attempt's empty folder, not in the config's."
+    )
