@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial
 from itertools import chain, islice
@@ -23,6 +24,7 @@ MAX_PREAMBLE = 20  # lines of title and notes above a CSV header
 SEPARATORS = ",;\t|"
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[0-9]{1,3}([,.\s])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TOO_DEEP = "JSON nested too deeply, or with a number too long"
@@ -62,7 +64,14 @@ def is_table(path: Path) -> bool:
 
 def spells_number(text: str) -> bool:
     """Whether text is written as a number, with a decimal point or a decimal comma."""
-    return _NUMBER.fullmatch(text.replace("−", "-")) is not None
+    return _NUMBER.fullmatch(_ungrouped(text)) is not None
+
+
+def _ungrouped(text: str) -> str:
+    """Without the marks between thousands, where nothing else could be meant (1,234.5)."""
+    text = text.replace("−", "-")
+    grouped = None if _NUMBER.fullmatch(text) else _GROUPED.fullmatch(text)
+    return text.replace(grouped[1], "") if grouped else text
 
 
 def as_number(value: object) -> float:
@@ -72,7 +81,7 @@ def as_number(value: object) -> float:
             raise ValueError(
                 f"{text!r} is ambiguous: write {text.replace(',', '')} or {text.replace(',', '.')}"
             )
-        value = float(text.replace("−", "-").replace(",", "."))
+        value = float(_ungrouped(text).replace(",", "."))
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError(f"{value!r:.60} is not a finite number")
     return float(value)
@@ -94,7 +103,7 @@ def as_text(value: object) -> str:
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"{value!r:.60} is neither text nor a number")
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def _read(path: Path, required: Collection[str]) -> Rows:

@@ -36,7 +36,7 @@ def read_tasks(path: Path) -> Iterator[Task]:
     """Stream a file's tasks. A bad row or a repeated id raises UserError with its line."""
     untyped = is_table(path)
     first_lines: dict[str, int] = {}
-    kinds: dict[str, tuple[type, int]] = {}
+    kinds: dict[str, tuple[Feature, int]] = {}
     for line, row in read_rows(path, ("id", "prompt"), ("split", "group", "features")):
         try:
             task = _task(row, untyped)
@@ -123,19 +123,19 @@ def _feature(name: str, value: object) -> Feature:
     if isinstance(value, bool):
         return value
     if isinstance(value, str):
-        return value.strip()
+        return as_text(value)
     if isinstance(value, int | float):
         return float(value)
     raise ValueError(f"feature {name!r}: {value!r:.40} is not a number, flag or category")
 
 
-def _check_kinds(task: Task, line: int, kinds: dict[str, tuple[type, int]]) -> None:
+def _check_kinds(task: Task, line: int, kinds: dict[str, tuple[Feature, int]]) -> None:
     """One stray "12 kg" would turn a numeric feature into hundreds of categories."""
     words = {float: "a number", bool: "a flag", str: "a category"}
     for name, value in task.features.items():
-        kind, first = kinds.setdefault(name, (type(value), line))
-        if kind is not type(value):
+        first, first_line = kinds.setdefault(name, (value, line))
+        if type(first) is not type(value):
             raise ValueError(
                 f"feature {name!r} is {words[type(value)]} here ({value!r:.40}) but "
-                f"{words[kind]} on line {first}; give it one kind throughout"
+                f"{words[type(first)]} on line {first_line} ({first!r:.40}); give it one kind throughout"
             )

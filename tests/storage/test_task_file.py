@@ -153,3 +153,8 @@ def test_any_prompt_survives_a_csv_writer(tmp_path_factory, prompts, separator):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("id", "prompt"), *enumerate(prompts)])
     assert [task.prompt for task in read_tasks(path)] == prompts
+
+
+@pytest.mark.parametrize("text", ["-2000.25", "−2000,25", "-2,000.25", "-2.000,25", "-2\xa0000,25"])
+def test_a_number_is_read_in_any_unambiguous_spelling(text):
+    assert rows.as_number(text) == -2000.25
