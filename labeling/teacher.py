@@ -105,7 +105,7 @@ class Labeler:
         if not self.overflowed:
             log.warning(
                 "A prompt overflowed the teacher's context and was shortened. "
-                f"Set teacher.context_tokens (now {self.teacher.context_tokens:,}) to its real size."
+                f"Set teacher.context_tokens (now {self.teacher.context_tokens:,}) to its size."
             )
         self.overflowed = True
 
