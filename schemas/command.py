@@ -3,7 +3,9 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
+
+from switchpoint.schemas.endpoint import Section
 
 PLACEHOLDER = re.compile(r"\{(prompt|id|task_file|workspace|root|base_url)\}")
 
@@ -26,12 +28,8 @@ def _task_text_stays_text(command: list[str]) -> list[str]:
 Command = Annotated[list[str], Field(min_length=1), AfterValidator(_task_text_stays_text)]
 
 
-class CommandAgent(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    command: Command = Field(description="The program and its arguments. No shell reads them.")
-    grade: Command | None = Field(None, description="Runs afterwards and prints the outcome.")
-    env: dict[str, str] = Field({}, description="More environment variables, for both.")
-    in_workspace: bool = Field(
-        False, description="Start both in the attempt's empty folder, not in the config's."
-    )
+class CommandAgent(Section):
+    command: Command  # the program and its arguments; no shell reads them
+    grade: Command | None = None  # runs afterwards, and prints the outcome in its place
+    env: dict[str, str] = Field(default_factory=dict)  # more variables, for both
+    in_workspace: bool = False  # start both in the attempt's empty folder, not in the config's
