@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from switchpoint.policy.features import encode, linear
-from switchpoint.schemas.policy import Candidate, Mix, Score, Scored, Tacit
+from switchpoint.schemas.policy import FADE, Candidate, Mix, Score, Scored, Tacit
 from switchpoint.schemas.task import Task
 
 Signals = Mapping[str, float | None]
@@ -58,16 +58,17 @@ class PolicyRoute:
         columns = self.candidate.columns
         x = dict(zip([c.name for c in columns], encode(columns, task.features), strict=True))
         firsts = [score.first for score in rule.scores]
-        total = dict.fromkeys(self._signals, 0.0)
+        total, recent = dict.fromkeys(self._signals, 0.0), dict.fromkeys(self._signals, 0.0)
 
         def decide(checkpoint: int, signals: Signals) -> bool:
             latest = {name: signals.get(name) or 0.0 for name in total}
             for name, value in latest.items():
                 total[name] += value
+                recent[name] = FADE * recent[name] + value
             score = rule.scores[max(bisect_right(firsts, checkpoint) - 1, 0)]
             if checkpoint < score.first or (score.last is not None and checkpoint > score.last):
                 return False
-            return bool(score_at(score, checkpoint, x, total, latest) >= rule.threshold)
+            return bool(score_at(score, checkpoint, x, total, recent, latest) >= rule.threshold)
 
         return decide
 
@@ -77,11 +78,13 @@ def score_at(
     checkpoint: Any,
     x: Mapping[str, Any],
     total: Mapping[str, Any],
+    recent: Mapping[str, Any],
     latest: Mapping[str, Any],
 ) -> Any:
     """The score, on numbers in production and on whole arrays in evaluation, to the same bits."""
     value = score.intercept + score.slope * checkpoint
-    for weights, values in ((score.task, x), (score.total, total), (score.latest, latest)):
+    terms = (score.task, x), (score.total, total), (score.recent, recent), (score.latest, latest)
+    for weights, values in terms:
         for name in sorted(weights):
             if weights[name]:
                 value = value + weights[name] * values[name]

@@ -16,6 +16,7 @@ from switchpoint.schemas.model import INTERCEPT, Column
 POLICY_NAME = "policy.json"
 POLICY_FORMAT = 1
 MAX_POLICY_BYTES = 4 << 20
+FADE = 0.6
 
 
 class Mix(Section):
@@ -48,6 +49,7 @@ class Score(Section):
     slope: float = 0.0  # on the checkpoint's number
     task: dict[str, float] = Field(default_factory=dict)  # on the encoded task features
     total: dict[str, float] = Field(default_factory=dict)  # on U(t), by diagnostic
+    recent: dict[str, float] = Field(default_factory=dict)  # on u(t) + FADE · u(t − 1) + …
     latest: dict[str, float] = Field(default_factory=dict)  # on u(t)
 
 
@@ -108,7 +110,7 @@ class Candidate(Section):
         """The diagnostics that the rule gives a weight."""
         maps = [self.rule.w] if isinstance(self.rule, Tacit) else []
         if isinstance(self.rule, Scored):
-            maps = [part for score in self.rule.scores for part in (score.total, score.latest)]
+            maps = [part for s in self.rule.scores for part in (s.total, s.recent, s.latest)]
         return sorted({name for weights in maps for name, weight in weights.items() if weight})
 
     @property
