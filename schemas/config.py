@@ -39,7 +39,7 @@ class Config(Section):
     agent_options: dict[str, Any] = Field(default_factory=dict)
     agent_revision: str | None = Field(None, coerce_numbers_to_str=True)
     tasks: str | None = None
-    lake: str = "lake"
+    lake: str = Field("lake", min_length=1)
     max_steps: int = Field(30, ge=1, le=10_000)
     checkpoint: Mode = "after_action"
     repeats: int = Field(1, ge=1, le=1000)
@@ -62,6 +62,11 @@ class Config(Section):
     cluster: Cluster | None = None
 
     _path: Path = PrivateAttr(default_factory=lambda: Path.cwd() / CONFIG_NAME)
+
+    def at(self, path: Path) -> "Config":
+        """This config, as if it had been read from `path`."""
+        self._path = path
+        return self
 
     @property
     def path(self) -> Path:
@@ -102,8 +107,7 @@ def load_config(path: Path) -> Config:
         raise UserError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from None
-    config._path = path
-    return config
+    return config.at(path)
 
 
 def _explain(error: ErrorDetails) -> str:

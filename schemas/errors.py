@@ -4,6 +4,11 @@ from typing import Literal
 
 HaltKind = Literal["cap", "until", "signal", "endpoint", "disk"]
 
+# Passing faults of the server or the network. They are retried, and never become a label.
+OUTAGES = frozenset(
+    {"server", "network", "unreachable", "call_timeout", "rate_limit", "overloaded", "aborted"}
+)
+
 
 class UserError(Exception):
     """Bad input or set-up. The message names the place, the cause and, where known, the fix."""

@@ -25,8 +25,11 @@ def loads(data: bytes | str) -> Any:
         return _lenient(json.dumps(json.loads(data), ensure_ascii=False))
 
 
-def fingerprint(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
+def fingerprint(*parts: bytes) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()[:24]
 
 
 def digest(*parts: Any) -> str:

@@ -28,8 +28,17 @@ class Task(BaseModel):
 
     @cached_property
     def digest(self) -> str:
-        """The identity of the work: split, group and features are no part of it."""
-        return jsontext.digest(self.id, self.prompt, self.data)
+        """The identity of the work: split, group and features are no part of it.
+
+        Nor are empty cells and the spelling of whole numbers, which change when a column is
+        added for other tasks or the file is saved in another format.
+        """
+        data = {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in self.data.items()
+            if value is not None and value != ""
+        }
+        return jsontext.digest(self.id, self.prompt, data)
 
     @property
     def part(self) -> Split:
