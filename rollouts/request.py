@@ -1,0 +1,29 @@
+"""An agent's request, encoded once for the wire, the hash and the journal."""
+
+from switchpoint.schemas import jsontext
+from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.messages import Message
+
+NOTE = "switchpoint"  # a key of a request that is stored with the call and never sent
+_NOT_THE_AGENTS = frozenset({"messages", "model", "stream", "stream_options", NOTE})
+
+
+class Request:
+    """A snapshot: the agent may change its history while the call is out."""
+
+    def __init__(self, body: Json) -> None:
+        messages = body.get("messages")
+        if not isinstance(messages, list | tuple) or not messages:
+            raise TypeError("messages must be a list of one or more OpenAI chat messages")
+        self.parts = list(map(jsontext.dumps, messages))
+        self.encoded = b"[%b]" % b",".join(self.parts)
+        if set(map(type, messages)) != {dict}:
+            messages = jsontext.loads(self.encoded)
+            if not all(isinstance(message, dict) for message in messages):
+                raise TypeError('each message must be a dict such as {"role": ..., "content": ...}')
+        self.messages: list[Message] = list(messages)
+        self.params = {k: v for k, v in body.items() if v is not None and k not in _NOT_THE_AGENTS}
+        self.streaming = {"stream_options": o} if (o := body.get("stream_options")) else {}
+        self.note: Json | None = body.get(NOTE)
+        self.encoded_params = jsontext.dumps(self.params)
+        self.hash = jsontext.fingerprint(self.encoded, self.encoded_params)
