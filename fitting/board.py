@@ -21,6 +21,13 @@ from switchpoint.schemas.deployment import Style
 from switchpoint.schemas.policy import Candidate, Mix
 
 
+class Prior(NamedTuple):
+    """What the training split says of each candidate's gain over a mix, and its weight."""
+
+    gains: Floats
+    trust: Floats
+
+
 class Results(NamedTuple):
     """(candidates, pairs), beside the two models alone on the same pairs."""
 
@@ -30,6 +37,7 @@ class Results(NamedTuple):
     sample: Sample
     cheap: Arm
     strong: Arm
+    prior: Prior
 
     def on(self, rows: Any) -> "Results":
         """The same candidates on some of the pairs."""
@@ -37,7 +45,7 @@ class Results(NamedTuple):
             Arm(arm.success[rows], arm.cost[rows]) for arm in (self.cheap, self.strong)
         )
         tables = self.success[:, rows], self.cost[:, rows], self.measured[:, rows]
-        return Results(*tables, self.sample.take(rows), cheap, strong)
+        return Results(*tables, self.sample.take(rows), cheap, strong, self.prior)
 
 
 @dataclass
@@ -48,6 +56,7 @@ class Board:
     tables: dict[Style, Handoffs]
     candidates: list[Candidate] = field(default_factory=list)
     _switches: list[Ints] = field(default_factory=list)
+    _priors: list[tuple[float, float]] = field(default_factory=list)
     _live: dict[int, Arm] = field(default_factory=dict)
 
     @classmethod
@@ -56,7 +65,7 @@ class Board:
         every: list[Style] = [*styles, "restart"]
         return cls(pairs, {style: Handoffs.from_pairs(pairs, style) for style in every})
 
-    def add(self, candidates: Sequence[Candidate]) -> list[int]:
+    def add(self, candidates: Sequence[Candidate], prior: Prior | None = None) -> list[int]:
         """Enter candidates. Neighbours that differ only in their threshold share the work."""
         shape, peak = None, np.empty(0)
         for candidate in candidates:
@@ -69,6 +78,7 @@ class Board:
                 switches = first_reaching(peak, threshold_of(rule))
             self._switches.append(switches)
         self.candidates += candidates
+        self._priors += zip(*prior, strict=True) if prior else [(0.0, 0.0)] * len(candidates)
         return list(range(len(self.candidates) - len(candidates), len(self.candidates)))
 
     def switches(self, index: int) -> Ints:
@@ -99,7 +109,8 @@ class Board:
         success, cost, measured = np.empty(shape), np.empty(shape), np.empty(shape, dtype=bool)
         for place, index in enumerate(indices):
             success[place], cost[place], measured[place] = self._result(index)
-        return Results(success, cost, measured, pairs.sample, pairs.cheap, pairs.strong)
+        prior = Prior(*np.array([self._priors[index] for index in indices]).reshape(-1, 2).T)
+        return Results(success, cost, measured, pairs.sample, pairs.cheap, pairs.strong, prior)
 
     def handoff_share(self, index: int) -> float | None:
         candidate = self.candidates[index]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from switchpoint.fitting.board import Results, is_plain
+from switchpoint.fitting.board import Board, Prior, Results, is_plain
 from switchpoint.fitting.likelihood import Floats
 from switchpoint.fitting.pairs import Arm
 from switchpoint.fitting.sample import Flags
@@ -18,6 +18,8 @@ from switchpoint.schemas.policy import CHEAP_ALONE, STRONG_ALONE, Candidate
 
 BEYOND_CHANCE = 2.0
 """Standard errors by which a rule must beat the mix, and a challenger the current policy."""
+OVERFIT_GROUPS = 2000
+"""Rules flatter the split that they were fitted on, so one much smaller than this has no say."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +106,23 @@ def qualified(
 
 
 def merit(results: Results, goal: Goal) -> Floats:
-    """What the choice maximises, pair by pair."""
-    return -results.cost if goal.budget is None else results.success
+    """What the choice maximises, pair by pair.
+
+    Success is drawn towards what the training split showed, which takes back part of any luck.
+    """
+    if goal.budget is None:
+        return -results.cost
+    luck = results.sample.mean(over_mix(results)) - results.prior.gains
+    return np.asarray(results.success - (results.prior.trust * luck)[:, None])
+
+
+def prior_from(train: Board, candidates: Sequence[Candidate], dev_groups: int) -> Prior | None:
+    if not len(train.pairs):
+        return None
+    board, sample = Board(train.pairs, train.tables), train.pairs.sample
+    gains = sample.mean(over_mix(board.results(board.add(candidates))))
+    trust = sample.groups / (sample.groups + dev_groups + OVERFIT_GROUPS)
+    return Prior(gains, np.full(len(candidates), trust))
 
 
 def ranking(results: Results, candidates: Sequence[Candidate], goal: Goal) -> list[int]:
@@ -116,7 +133,8 @@ def ranking(results: Results, candidates: Sequence[Candidate], goal: Goal) -> li
     for c in constraints(results, candidates, goal):
         missing = np.maximum(c.guard - results.sample.mean(c.values) - 1e-12, 0)
         short += c.applies * missing / (1 if c.in_successes else scale)
-    first, second = (cost / scale, -success) if goal.budget is None else (-success, cost / scale)
+    merits = results.sample.mean(merit(results, goal))
+    first, second = (cost / scale, -success) if goal.budget is None else (-merits, cost / scale)
     return np.lexsort([second.round(9), first.round(9), short]).tolist()  # type: ignore[no-any-return]
 
 
