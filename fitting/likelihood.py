@@ -9,8 +9,6 @@ from scipy.special import expit, log_expit, log_ndtr, ndtr
 
 Floats = NDArray[np.float64]
 
-KINDS = ("cure", "interval", "right", "incidence_only")
-
 
 @dataclass(frozen=True)
 class Records:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from switchpoint.fitting.likelihood import KINDS, Floats, Parameters, Records
+from switchpoint.fitting.likelihood import Floats, Parameters, Records
 from switchpoint.fitting.tacit import fit_tacit
 from switchpoint.policy.features import Features, encode
-from switchpoint.schemas.model import INTERCEPT, Column, Model, StandardErrors
+from switchpoint.schemas.model import INTERCEPT, KINDS, Column, Model, StandardErrors
 
 
 def design(columns: Sequence[Column], tasks: Sequence[Features]) -> Floats:

@@ -1,6 +1,6 @@
 """Penalised maximum likelihood by Newton steps in a trust region, with its covariance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -48,18 +48,16 @@ class Optimum:
 
 
 def maximise(
-    likelihood: Likelihood, ridge: Floats, starts: Sequence[Floats], weight: float
-) -> list[Optimum]:
-    """The optimum of likelihood − ½ Σ ridge·θ² from each start, best first."""
-    first = _climb(likelihood, ridge, starts[0], weight, None)
-    others = [_climb(likelihood, ridge, start, weight, first) for start in starts[1:]]
-    return sorted([first, *others], key=lambda optimum: optimum.loss)
-
-
-def _climb(
-    likelihood: Likelihood, ridge: Floats, start: Floats, weight: float, known: Optimum | None
+    likelihood: Likelihood,
+    ridge: Floats,
+    start: Floats,
+    weight: float,
+    known: Optimum | None = None,
 ) -> Optimum:
-    """One start. It ends early on coming within a standard error of the `known` optimum."""
+    """Maximise likelihood − ½ Σ ridge·θ².
+
+    A further start ends early on coming within a standard error of the `known` optimum.
+    """
 
     @lru_cache(maxsize=2)
     def evaluate(key: bytes) -> tuple[float, Floats, Floats, Floats]:

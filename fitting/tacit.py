@@ -90,15 +90,21 @@ class _Problem:
 
     def fit_incidence(self) -> Optimum:
         start = np.zeros(len(self.ridge))
-        return maximise(self.incidence, self.ridge, [start], self.records.weight.sum())[0]
+        return maximise(self.incidence, self.ridge, start, self.records.weight.sum())
 
     def fit_timing(self, starts: int) -> list[Optimum]:
-        """The first start weighs the diagnostics equally; the others tilt them, seeded."""
-        free = self.timing.free
+        """An optimum for each start, best first.
+
+        Given w there is one optimum, so only w differs between starts: equal, then seeded draws.
+        """
+        free, weight = self.timing.free, self.records.weight.sum()
         ridge = np.r_[np.full(free, self.guard), self.ridge, self.guard]
-        points = np.zeros((starts if free else 1, len(ridge)))
-        points[1:, :free] = np.random.default_rng(0).normal(size=(len(points) - 1, free))
-        return maximise(self.timing, ridge, list(points), self.records.weight.sum())
+        first = maximise(self.timing, ridge, np.zeros(len(ridge)), weight)
+        others = [
+            maximise(self.timing, ridge, np.r_[tilt, first.point[free:]], weight, first)
+            for tilt in np.random.default_rng(0).normal(size=(starts - 1 if free else 0, free))
+        ]
+        return sorted([first, *others], key=lambda optimum: optimum.loss)
 
     def parameters(self, point: Floats) -> Parameters:
         """θ on the features' own scale, from the two halves' points end to end."""

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 INTERCEPT = "intercept"
+KINDS = ("cure", "interval", "right", "incidence_only")
 
 
 class Column(BaseModel):
@@ -66,4 +67,6 @@ class Model(BaseModel):
     """The number of records of each kind."""
     snapshot: str | None = None
     """The training set; null for a fit on a file."""
+    logprob_scope: str | None = None
+    """The tokens that `uncertainty` was measured on; a value from any other scope is missing."""
     warnings: list[str] = []

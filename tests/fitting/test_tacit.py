@@ -9,9 +9,10 @@ from scipy.optimize import approx_fprime
 from scipy.stats import norm
 
 from switchpoint.fitting.derivatives import S_FLOOR, Incidence, Timing
-from switchpoint.fitting.likelihood import KINDS, Parameters, Records, log_likelihood, log_mass
+from switchpoint.fitting.likelihood import Parameters, Records, log_likelihood, log_mass
 from switchpoint.fitting.synthetic import draw, example_parameters
 from switchpoint.fitting.tacit import fit_tacit
+from switchpoint.schemas.model import KINDS
 
 
 def flat(theta):
