@@ -137,5 +137,6 @@ def _check_kinds(task: Task, line: int, kinds: dict[str, tuple[Feature, int]]) -
         if type(first) is not type(value):
             raise ValueError(
                 f"feature {name!r} is {words[type(value)]} here ({value!r:.40}) but "
-                f"{words[type(first)]} on line {first_line} ({first!r:.40}); give it one kind throughout"
+                f"{words[type(first)]} on line {first_line} ({first!r:.40}); "
+                "give it one kind throughout"
             )
