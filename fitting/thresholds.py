@@ -26,15 +26,22 @@ _ROUNDING = 1e-12  # an advantage of exactly 0 qualifies, however the sum rounds
 
 @dataclass(frozen=True)
 class Decisions:
-    """A point's shadow decisions. `cluster` numbers the task or group of each."""
+    """A point's shadow decisions. `cluster` numbers the task or group of each.
+
+    `stakes` are what each cluster's episodes are worth, where that is known: however many choices
+    go wrong in an episode, it fails only once.
+    """
 
     confidence: Floats
     correct: Flags
     llm_correct: Flags
     cluster: Numbers
+    stakes: Floats | None = None
 
-    def gains(self, allowance: float) -> Floats:
-        return self.correct.astype(np.float64) - self.llm_correct + allowance
+    @property
+    def lead(self) -> Floats:
+        """1 where only the decision model is right, and -1 where only the LLM is."""
+        return self.correct.astype(np.float64) - self.llm_correct
 
 
 def fit_paper(decisions: Decisions, saving: float, error_cost: float) -> Threshold:
@@ -59,7 +66,7 @@ def fit_safe(
     """
     allowance = saving / error_cost
     bins = _bins(decisions, allowance)
-    cuts = _cuts(decisions, bins, allowance, risk)
+    cuts = _cuts(decisions, bins, saving, error_cost, risk)
     if shown := [cut for cut in cuts if cut.evidence.doubt() <= risk / len(bins)]:
         return _qualified(decisions, bins, max(shown, key=lambda cut: cut.gain).threshold)
     promising = [cut for cut in cuts if cut.gain > 0]
@@ -106,7 +113,7 @@ def _edges(confidence: Floats) -> list[float]:
 def _bins(decisions: Decisions, allowance: float) -> list[Bin]:
     edges = _edges(decisions.confidence)
     number = np.searchsorted(edges, decisions.confidence, side="right") - 1
-    gains = decisions.gains(allowance)
+    gains = decisions.lead + allowance
     return [
         Bin(
             lowest=edge,
@@ -131,12 +138,6 @@ class _Evidence:
     totals: Floats
     worst: float  # the loss of the added cluster
 
-    @classmethod
-    def of(cls, gains: Floats, cluster: Numbers, worst_decision: float) -> "_Evidence":
-        sizes = np.bincount(cluster)
-        typical_size = float(sizes @ sizes / sizes.sum())  # that a random decision's cluster has
-        return cls(np.bincount(cluster, gains), typical_size * max(worst_decision, 0.0))
-
     def doubt(self, growth: float = 1.0) -> float:
         """The chance that losses outweigh gains, given `growth` times as many such clusters."""
         gains, losses = self.totals[self.totals > 0], -self.totals[self.totals < 0]
@@ -156,24 +157,41 @@ class _Evidence:
         return growth
 
 
+def _evidence(
+    decisions: Decisions, taken: Flags, saving: float, error_cost: float
+) -> tuple[_Evidence, _Evidence]:
+    """That delegating the `taken` decisions gains, and that it loses."""
+    count, cluster = int(decisions.cluster.max()) + 1, decisions.cluster[taken]
+    sizes = np.bincount(cluster, minlength=count)
+    reach = sizes if decisions.stakes is None else np.minimum(sizes, decisions.stakes / error_cost)
+    saved = sizes * saving / error_cost
+    totals = np.clip(np.bincount(cluster, decisions.lead[taken], count), -reach, reach) + saved
+    # The added cluster is like the one that a random decision belongs to.
+    worst, flawless = (float(np.average(x, weights=sizes)) for x in (reach - saved, saved))
+    return _Evidence(totals, max(worst, 0.0)), _Evidence(-totals, flawless)
+
+
 class _Cut(NamedTuple):
     threshold: float
-    gain: float
     evidence: _Evidence
 
+    @property
+    def gain(self) -> float:
+        """Rounded, so that a tie goes to the higher edge whatever the order of the rows."""
+        return round(float(self.evidence.totals.sum()), 9)
 
-def _cuts(decisions: Decisions, bins: list[Bin], allowance: float, risk: float) -> list[_Cut]:
+
+def _cuts(
+    decisions: Decisions, bins: list[Bin], saving: float, error_cost: float, risk: float
+) -> list[_Cut]:
     """The bin edges from the top down, as far as the first bin that is shown to lose."""
-    gains, cluster = decisions.gains(allowance), decisions.cluster
     cuts, ceiling = [], math.inf
     for band in reversed(bins):
         above = decisions.confidence >= band.lowest
         inside = above & (decisions.confidence < ceiling)
-        if _Evidence.of(-gains[inside], cluster[inside], allowance).doubt() <= risk:
+        if _evidence(decisions, inside, saving, error_cost)[1].doubt() <= risk:
             break
-        evidence = _Evidence.of(gains[above], cluster[above], 1 - allowance)
-        # Rounded, so that a tie goes to the higher edge whatever the order of the rows.
-        cuts.append(_Cut(band.lowest, round(float(gains[above].sum()), 9), evidence))
+        cuts.append(_Cut(band.lowest, _evidence(decisions, above, saving, error_cost)[0]))
         ceiling = band.lowest
     return cuts
 

@@ -19,7 +19,7 @@ log = logging.getLogger("switchpoint")
 
 REST_SECONDS = 60.0
 # Faults that belong to one question, and would recur: unlike an outage, they are a result.
-_UNANSWERABLE = ("overflow", "prompt_too_long", "content_filter")
+_UNANSWERABLE = ("overflow", "prompt_too_long", "content_filter", "bad_request")
 
 
 def delegate_for(cascade: Cascade | None, *, production: bool = False) -> Delegate | None:
@@ -39,7 +39,7 @@ def tolerant(ask: Ask) -> Ask:
             return await ask(question)
         except CallFault as fault:
             if fault.reason in _UNANSWERABLE:
-                raise NoConfidence(f"it refuses the question ({fault.reason})") from None
+                raise NoConfidence(f"it refuses the question ({fault})") from None
             raise
 
     return asking

@@ -33,6 +33,7 @@ class Cascade(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     decider: str = Field(description="The model whose confidence the thresholds were fitted on.")
+    version: str | None = Field(None, description="Of that model, its sampling and the prompt.")
     asking: Asking = Asking()
     thresholds: dict[Llm, dict[str, Confidence]]
 

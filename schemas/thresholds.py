@@ -37,7 +37,7 @@ class Point(Threshold):
     llm: Llm | None = None  # unknown for a file of decisions
     decisions: int  # those with a confidence that the cascade could act on
     saving: float  # ΔC
-    error_cost: float  # V
+    error_cost: float | None  # V; unknown without prices
     # An estimate from the shadow run, net of the decision model's own calls.
     saving_per_task: float | None = None
     # The sets of points, this one among them, that together take one LLM call.
@@ -47,6 +47,7 @@ class Point(Threshold):
 class Thresholds(BaseModel):
     rule: ThresholdRule
     decider: str | None = None
+    version: str | None = None  # of the shadow run
     asking: Asking = Asking()
     task_worth: float | None = None
     points: list[Point]

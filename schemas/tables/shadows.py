@@ -1,6 +1,7 @@
 """What the decision model would have chosen in stored episodes."""
 
 from switchpoint.schemas.tables import ListOf, Struct, Table
+from switchpoint.schemas.tables.core import EPISODES
 
 _DECISION = Struct(  # the fields of `policy.shadow.Decision`, and where it was made
     {
@@ -25,9 +26,7 @@ SHADOWS = Table(  # a row an episode, so that it is shadowed whole or not at all
         "task_id": "VARCHAR",
         "version": "VARCHAR",  # of the decision model and of how it is asked
         # What its questions would use if deployed, including those that were answered before.
-        "decider_usage": Struct(
-            dict.fromkeys(("calls", "input", "output", "cached", "cache_write"), "BIGINT")
-        ),
+        "decider_usage": EPISODES.columns["decider_usage"],
         "decisions": ListOf(_DECISION),
     },
 )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -132,3 +134,15 @@ def test_a_gap_from_few_episodes_is_not_trusted_to_be_small():
     good = np.arange(1000) < 900
     few, many = np.arange(10) < 8, np.arange(1000) < 800
     assert success_gap(good, few, 0.05) > 0.4 > 0.16 > success_gap(good, many, 0.05) > 0.1
+
+
+def test_an_episode_can_be_lost_or_rescued_only_once():
+    cluster, stakes = np.arange(1000) // 10, np.ones(100)
+    flawless = decisions(0.99, np.ones(1000), cluster=cluster)
+    assert fit_safe(flawless, 0.01, 1).threshold is None
+    assert fit_safe(replace(flawless, stakes=stakes), 0.01, 1).threshold == 0.99
+    # The LLM flounders throughout 20 episodes; the decision model errs once in 40 others.
+    slips = (cluster >= 60) & (np.arange(1000) % 10 == 0)
+    mixed = decisions(0.99, ~slips, cluster >= 20, cluster)
+    assert fit_safe(mixed, 0.01, 1).threshold == 0.99
+    assert fit_safe(replace(mixed, stakes=stakes), 0.01, 1).threshold is None
