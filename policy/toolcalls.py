@@ -1,11 +1,12 @@
 """The decision points of a tool-calling request: whether to stop, which tool, listed arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from switchpoint.policy.choices import MAX_OPTIONS, NO, YES, Question
 from switchpoint.schemas import jsontext
+from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.messages import Message
 
@@ -13,6 +14,7 @@ STOP, TOOL = "stop", "tool"
 LEFT_OUT = "(leave it out)"
 
 _STOP = Question(STOP, "Is it time to stop calling tools and reply in text?", (YES, NO))
+_MARK = "dlg"  # begins the id of a delegated call
 _MAX_NESTING = 8
 _SMALL_TYPES: dict[str, list[Any]] = {"boolean": [True, False], "null": [None]}
 # A schema with one of these allows arguments, or forbids combinations, that `properties` hides.
@@ -50,7 +52,7 @@ class Tool:
         arguments = {name: a.values[o] for name, (a, o) in options.items() if o in a.values}
         function = {"name": self.name, "arguments": jsontext.dumps(arguments).decode()}
         # The same on replay, and nine alphanumerics, which the strictest servers ask for.
-        identifier = jsontext.digest(request["messages"], function)[:9]
+        identifier = _MARK + jsontext.digest(request["messages"], function)[:6]
         call = {"id": identifier, "type": "function", "function": function}
         return {"role": "assistant", "content": None, "tool_calls": [call]}
 
@@ -86,6 +88,18 @@ def menu_of(request: Json) -> Menu | None:
     which = Question(TOOL, "Which tool should be called next?", tuple(hints), hints)
     tools = {function["name"]: _tool(function) for function in functions}
     return Menu(_STOP if choice == "auto" else None, which, tools)
+
+
+def adopt(messages: Sequence[Message], llm: Endpoint) -> list[Message]:
+    """The history, with the fields that `llm` demands of foreign turns on its delegated calls."""
+
+    def adopted(message: Message) -> Message:
+        calls = message.get("tool_calls")
+        if not calls or not str(calls[0].get("id")).startswith(_MARK):
+            return message
+        return llm.foreign_turn | message | {"tool_calls": [llm.foreign_tool_call | calls[0]]}
+
+    return list(map(adopted, messages))
 
 
 def option_for(value: object) -> str:
