@@ -8,6 +8,7 @@ from typing import Any
 from switchpoint.rollouts.importers.run import Call, amount, dig, usage_of
 from switchpoint.schemas import messages as chat_messages
 from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.reply import Usage
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
@@ -134,13 +135,13 @@ def _read_response(call: Call, response: Json) -> None:
         call.finish_reason = reason
 
 
-def split_usage(usage: Any, read: str, written: str) -> Json | None:
+def split_usage(usage: Any, read: str, written: str) -> Usage | None:
     """Usage from a log whose `input_tokens` leave out those read from and written to the cache."""
     fresh, cached = amount(dig(usage, "input_tokens")), amount(dig(usage, read))
     if fresh is None:
         return None
     prompt = fresh + (cached or 0) + (amount(dig(usage, written)) or 0)
-    return usage_of(prompt, dig(usage, "output_tokens"), cached)
+    return usage_of(prompt, dig(usage, "output_tokens"), cached, dig(usage, written))
 
 
 def _blocks(content: Any, kind: str) -> list[Json]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.reply import Usage
 from switchpoint.storage.rows import as_number
 
 _PASSED = {"true", "yes", "success", "succeeded", "pass", "passed", "correct", "resolved", "solved"}
@@ -26,7 +27,7 @@ class Call:
 
     reply: int
     start: int = 0
-    usage: Json | None = None  # in OpenAI's shape
+    usage: Usage | None = None
     cost: float | None = None
     logprobs: Json | None = None  # in OpenAI's shape
     finish_reason: str | None = None
@@ -111,7 +112,7 @@ def pick_score(scores: Mapping[str, Any], reading: Reading) -> Any:
     """The one of several named scores that decides the outcome."""
     if not scores:
         return None
-    if reading.scorer in scores:
+    if reading.scorer and reading.scorer in scores:
         return scores[reading.scorer]
     if len(scores) == 1:
         return next(iter(scores.values()))
@@ -151,12 +152,10 @@ def whole(value: object) -> int | None:
     return int(number)
 
 
-def usage_of(prompt: object, completion: object, cached: object = None) -> Json | None:
-    """Token counts in OpenAI's shape, in which the prompt's count includes the cached tokens."""
-    read, written, hits = amount(prompt), amount(completion), amount(cached)
-    if read is None or written is None:
-        return None
-    usage: Json = {"prompt_tokens": int(read), "completion_tokens": int(written)}
-    if hits is not None:
-        usage["prompt_tokens_details"] = {"cached_tokens": int(hits)}
-    return usage
+def usage_of(
+    prompt: object, completion: object, cached: object = None, written: object = None
+) -> Usage | None:
+    """Logged token counts, of which the prompt's includes those read from or written to a cache."""
+    counts = [amount(value) for value in (prompt, completion, cached, written)]
+    read, said, hits, stored = (None if count is None else int(count) for count in counts)
+    return Usage(read, said, hits, stored) if read and said is not None else None

@@ -200,9 +200,7 @@ def test_inspect_archives_are_read_finished_or_not(tmp_path, header):
     assert outcomes(path) == [True, False, None, None, None]
     run = runs_in(path)[0]
     assert (run.task_id, run.trial, run.messages[1]["content"]) == ("sums/1", 0, "4")
-    assert [(c.usage["prompt_tokens"], c.usage["completion_tokens"]) for c in run.calls] == [
-        (25, 3)
-    ]
+    assert [(c.usage.input, c.usage.output) for c in run.calls] == [(25, 3)]
 
 
 def test_several_scorers_need_a_choice(tmp_path):
