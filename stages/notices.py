@@ -11,10 +11,12 @@ DRIFT_LEVEL = 0.01  # low, as the test is read every morning
 _NOTABLE_SHARE = 0.05
 
 # A name is new if this run brought it to an endpoint that had answered under another.
+# Probes belong to no task and are left out, or `check` would swallow the news.
 _SERVED = """
 WITH seen AS (
-    SELECT role, model, served_model AS name, min(called_at) AS since, arg_min(run_id, called_at) AS run
-    FROM stored_calls WHERE called_at IS NOT NULL AND served_model IS NOT NULL GROUP BY ALL
+    SELECT role, model, served_model AS name, min(called_at) AS since, min(run_id) AS run
+    FROM stored_calls WHERE called_at IS NOT NULL AND served_model IS NOT NULL AND task_id <> ''
+    GROUP BY ALL
 )
 SELECT role, model, name, run, lag(name) OVER (PARTITION BY role, model ORDER BY since) AS before
 FROM seen QUALIFY before IS NOT NULL AND run = $run ORDER BY role, since
@@ -23,7 +25,7 @@ FROM seen QUALIFY before IS NOT NULL AND run = $run ORDER BY role, since
 _FINGERPRINTS = """
 WITH seen AS (
     SELECT role, model, fingerprint, bool_or(run_id = $run) AS now, bool_or(run_id < $run) AS before
-    FROM stored_calls WHERE fingerprint IS NOT NULL GROUP BY ALL
+    FROM stored_calls WHERE fingerprint IS NOT NULL AND task_id <> '' GROUP BY ALL
 )
 SELECT role, min(fingerprint) FILTER (now) AS name FROM seen GROUP BY role, model
 HAVING bool_or(now) AND bool_or(before) AND NOT bool_or(now AND before) ORDER BY role

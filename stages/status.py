@@ -49,6 +49,10 @@ SELECT arm, reason, NOT excluded AS retried, count(*) AS episodes,
     min('task ' || task_id || ': ' || detail) AS example
 FROM arms WHERE success IS NULL GROUP BY ALL ORDER BY episodes DESC, arm, reason, retried
 """
+_LAST_TO_BUY = """
+SELECT max(run_id) FROM runs SEMI JOIN stored_calls USING (run_id)
+WHERE command IN ('collect', 'run')
+"""
 _SPEND = """
 WITH charged AS (
     SELECT role, run_id, called_at AS "at", 1 AS calls, cost, if(cost_estimated, cost, 0) AS guess,
@@ -131,7 +135,7 @@ def status(config: ProjectLike = None) -> Status:
     runs = _runs(project, con)
     rescued = scalar(con, "SELECT count(*) FROM rescued_pairs WHERE split = 'train'")
     windows = scalar(con, "SELECT count(*) FROM windows WHERE split = 'train'")
-    bought = scalar(con, "SELECT max(run_id) FROM stored_calls WHERE is_step AND seconds > 0")
+    bought = scalar(con, _LAST_TO_BUY)
     found = Status(
         last_run=next(iter(runs), None),
         last_good_run=next((run for run in runs if run.status in GOOD_ENDINGS), None),
