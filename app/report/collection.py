@@ -1,0 +1,185 @@
+"""The report's sections on what was collected: pairs, spend and windows."""
+
+import numpy as np
+import polars as pl
+
+from switchpoint.report import charts
+from switchpoint.report.parts import Bar, Panel, Section, Table, Tile, counted, money, percent
+from switchpoint.schemas.training import Counts
+from switchpoint.storage.database import Connection, fetch
+
+_KINDS = {
+    "interval": ("only Strong succeeded", "window"),
+    "right": ("both succeeded", "cheap"),
+    "cure": ("Strong failed", "grey"),
+    "incidence_only": ("Strong succeeded; no risk to time", "strong"),
+}
+_ARMS = """
+    WITH paired AS (SELECT unnest([cheap_key, strong_key]) AS key FROM pairs)
+    SELECT
+        arm, avg(success::INTEGER) AS success, avg(steps) AS steps,
+        if(count(cost) = count(*), avg(cost), NULL) AS cost, bool_or(cost_estimated) AS estimated
+    FROM episodes SEMI JOIN paired USING (key) GROUP BY arm ORDER BY arm
+"""
+_NO_OUTCOME = """
+    SELECT arm, coalesce(reason, 'unknown') AS reason, count(*) AS episodes FROM episodes
+    WHERE ending = 'no_outcome' AND arm IN ('cheap', 'strong') GROUP BY ALL ORDER BY ALL
+"""
+_SPEND = """
+    SELECT role, sum(calls)::BIGINT AS calls, sum(input_tokens)::BIGINT AS input,
+        sum(output_tokens)::BIGINT AS output, sum(cost) AS cost, sum(estimated) AS estimated,
+        sum(unconfirmed) AS unconfirmed
+    FROM spend GROUP BY role ORDER BY role
+"""
+_ROLE_COLOURS = {"cheap": charts.CHEAP, "strong": charts.STRONG, "teacher": charts.WINDOW}
+
+
+def headline_tiles(con: Connection, pairs: pl.DataFrame) -> list[Tile]:
+    """Each model alone, over all pairs."""
+    if pairs.is_empty():
+        return []
+    tiles = []
+    for arm in fetch(con, _ARMS):
+        cost = f"costs {'about ' * bool(arm['estimated'])}{money(arm['cost'])} a task"
+        note = f"{arm['steps']:.1f} steps" + (f", {cost}" if arm["cost"] is not None else "")
+        tiles.append(
+            Tile(f"{arm['arm'].title()} solves", percent(arm["success"]), note, arm["arm"])
+        )
+    rescued = int((pairs["ab"] == "01").sum())
+    note = f"{rescued:,} of {counted(len(pairs), 'pair')}"
+    return [*tiles, Tile("Only Strong solves", percent(rescued / len(pairs)), note, "window")]
+
+
+def pairs_section(con: Connection, pairs: pl.DataFrame, counts: Counts) -> Section:
+    ab = dict.fromkeys(("00", "01", "10", "11"), 0) | dict(pairs["ab"].value_counts().rows())
+    finding = (
+        f"Cheap fails {ab['00'] + ab['01']:,} of {counted(len(pairs), 'pair')}, and Strong solves "
+        f"{ab['01']:,} of those. Those are the tasks that a handoff might rescue."
+        if len(pairs)
+        else "No task has an outcome on both models yet. `switchpoint collect` runs them."
+    )
+    panels = [
+        Panel("Outcomes of the pairs", "Each task ran on both models, from the same start.", ab=ab),
+        Panel("From tasks to records", "Only the training split is fitted.", bars=_funnel(counts)),
+    ]
+    lost = [
+        f"{row['episodes']:,} {row['arm']} ({row['reason']})" for row in fetch(con, _NO_OUTCOME)
+    ]
+    notes = [f"Episodes with no outcome, which count as neither result: {', '.join(lost)}."]
+    return Section("pairs", "Pairs", finding, panels, notes=notes if lost else [])
+
+
+def _funnel(counts: Counts) -> list[Bar]:
+    dropped = {"incomplete": counts.incomplete_pairs, "filtered": counts.filtered_pairs}
+    less = " and ".join(f"{n:,} {why}" for why, n in dropped.items() if n)
+    rows = [
+        ("Tasks", counts.tasks, "", "plain"),
+        ("Training tasks", counts.training_tasks, "", "plain"),
+        ("Pairs wanted", counts.wanted_pairs, "", "plain"),
+        ("Records", counts.records, less and f"less {less}", "plain"),
+        *((kind.replace("_", " "), counts.kinds[kind], *rest) for kind, rest in _KINDS.items()),
+    ]
+    most = max(counts.tasks, counts.wanted_pairs, 1)
+    return [Bar(name, count, count / most, note, tone) for name, count, note, tone in rows]
+
+
+def spend_section(con: Connection) -> Section:
+    roles = fetch(con, _SPEND)
+    if not roles:
+        return Section("spend", "Spend", "This lake holds no call that Switchpoint paid for.")
+    calls, priced = sum(r["calls"] for r in roles), [r for r in roles if r["cost"] is not None]
+    total = money(sum(r["cost"] for r in priced))
+    finding = f"{counted(calls, 'model call')} so far" + (
+        f", costing {total} in the unit of the configured prices."
+        if priced
+        else ", with no prices."
+    )
+    rows = [
+        [
+            r["role"],
+            *("-" if r[n] is None else f"{r[n]:,}" for n in ("calls", "input", "output")),
+            money(r["cost"]),
+        ]
+        for r in roles
+    ]
+    table = Table(["Role", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
+    caption = "Everything that was paid for, earlier versions and abandoned attempts included."
+    notes = [
+        text.format(money(amount))
+        for column, text in (
+            ("estimated", "Of the cost, {} is estimated, as the server reported no usage."),
+            ("unconfirmed", "A further {} was reserved for calls that were never answered."),
+        )
+        if (amount := sum(r[column] for r in roles))
+    ]
+    panels = [Panel("By role", caption, table=table), _daily(con, "cost" if priced else "calls")]
+    return Section("spend", "Spend", finding, panels, notes=notes)
+
+
+def _daily(con: Connection, measure: str) -> Panel:
+    query = f"""
+        SELECT role, list(day::VARCHAR ORDER BY day) AS days, list({measure} ORDER BY day) AS amounts
+        FROM spend GROUP BY role ORDER BY role
+    """
+    traces = [
+        charts.bars(
+            row["amounts"],
+            row["days"],
+            _ROLE_COLOURS.get(row["role"], charts.GREY),
+            charts.label(row["role"]),
+        )
+        | {"orientation": "h"}
+        for row in fetch(con, query)
+    ]
+    days = charts.axis("", type="category", categoryorder="category descending")
+    height = min(150 + 22 * len({day for trace in traces for day in trace["y"]}), 480)
+    chart = charts.figure(traces, charts.axis(measure), days, barmode="stack", height=height)
+    return Panel("By day (UTC)", chart=chart)
+
+
+def windows_section(pairs: pl.DataFrame) -> Section:
+    rescued = pairs.filter(ab="01", split="train")
+    marked = rescued.filter(status="ok")
+    if rescued.is_empty():
+        return Section("windows", "Windows", "There is no training pair with AB=01 to mark.")
+    panels = [Panel("What became of each training AB=01 pair", bars=_statuses(rescued))]
+    if marked.is_empty():
+        return Section("windows", "Windows", "No pair has a usable window yet.", panels)
+    a, b, c = (marked[name].to_numpy() for name in "abc")
+    checkpoints = np.arange(1, c.max() + 1)
+    running = len(c) - np.searchsorted(np.sort(c), checkpoints)
+    inside = np.searchsorted(np.sort(a), checkpoints, "right") - np.searchsorted(
+        np.sort(b), checkpoints
+    )
+    traces = [
+        charts.bars(checkpoints, running, charts.FAINT, "Cheap is still running"),
+        charts.bars(checkpoints, inside, charts.WINDOW, "inside the window"),
+    ]
+    x = charts.axis("checkpoint", **({"dtick": 1} if len(checkpoints) < 12 else {}))
+    chart = charts.figure(traces, x, charts.axis("pairs"), barmode="overlay")
+    caption = "A window marks where a handoff looks useful and recovery still feasible."
+    finding = (
+        f"The median window opens at checkpoint {np.median(a):g} and closes at {np.median(b):g}; "
+        f"the median episode has {np.median(c):g}."
+    )
+    return Section(
+        "windows", "Windows", finding, [Panel("Where windows fall", caption, chart), *panels]
+    )
+
+
+def _statuses(rescued: pl.DataFrame) -> list[Bar]:
+    usable = (
+        pl.when(source="manual").then(pl.lit("Set by a user")).otherwise(pl.lit("Model-labelled"))
+    )
+    status = (
+        pl.when(status="ok")
+        .then(usable)
+        .when(c=0)
+        .then(pl.lit("No checkpoint"))
+        .otherwise(pl.col("status").fill_null("unlabelled").str.to_titlecase())
+    )
+    tally = rescued.group_by(status.alias("name"), ok=pl.col("status").eq_missing("ok")).len()
+    return [
+        Bar(name, n, n / len(rescued), "" if ok else "no window", "window" if ok else "grey")
+        for name, ok, n in tally.sort("ok", "len", "name", descending=True).rows()
+    ]

@@ -1,0 +1,172 @@
+"""The report's sections on the fitted model, and on whether to trust it."""
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit, ndtr
+
+from switchpoint.fitting.adequacy import LearningCurve, calibration, learning_curve, turnbull
+from switchpoint.fitting.likelihood import Parameters, Records
+from switchpoint.fitting.naming import design, parameters_of
+from switchpoint.fitting.tacit import FEW_INTERVALS
+from switchpoint.report import charts
+from switchpoint.report.parts import Panel, Section, Table, counted
+from switchpoint.schemas import jsontext
+from switchpoint.schemas.model import Model
+from switchpoint.stages.fit import arrays
+from switchpoint.stages.training_set import TrainingSet
+
+Z = 1.96
+_TRENDS = {
+    "rising": "More data would help: the last doubling of the records still improved the fit.",
+    "flat": "More data would help little: the last doubling of the records changed almost nothing.",
+    "unclear": "More data may help: the last doubling's gain cannot be told from noise.",
+}
+
+
+def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
+    records, _, _ = arrays(training.records, model.columns)
+    risk = records.weight @ np.maximum(records.lower, records.upper) * parameters_of(model).w
+    shares = dict(zip(model.w, risk / (risk.sum() or 1), strict=True))
+    leader = max(shares, key=lambda name: shares[name])
+    finding = f"Fitted on {counted(len(records), 'record')}. " + (
+        f"The largest part of the risk, {shares[leader]:.0%}, comes from “{leader}”."
+        if model.records["interval"]
+        else "None is an interval, so the weights say nothing yet."
+    )
+    notes = [*model.warnings]
+    if left_out := [f"{name} ({why})" for name, why in training.manifest.left_out.items()]:
+        notes.append(f"Diagnostics left out: {', '.join(left_out)}.")
+    if stale:
+        notes.append(
+            "The lake and the config now give other records than this model's. "
+            "`switchpoint records` and `switchpoint fit` bring it up to date."
+        )
+    return Section("model", "Model", finding, [_weights(model), _coefficients(model)], notes=notes)
+
+
+def _weights(model: Model) -> Panel:
+    """Intervals are symmetric in the log odds of a weight, which keeps them inside 0 to 1."""
+    names = sorted(model.w, key=lambda name: model.w[name])
+    w = np.array([model.w[name] for name in names])
+    errors = np.array([model.standard_errors.w[name] or 0.0 for name in names])
+    reach = Z * errors / np.maximum(w * (1 - w), 1e-12)
+    symbols = ["circle" if error else "circle-open" for error in errors]
+    trace = charts.dots(w, map(charts.label, names), charts.STRONG, symbol=symbols)
+    trace["error_x"] = charts.whiskers(
+        w, expit(logit(w) - reach), expit(logit(w) + reach), charts.STRONG
+    )
+    x = charts.axis("weight w", rangemode="tozero", hoverformat=".3f")
+    chart = charts.figure(
+        [trace], x, charts.axis("", type="category"), height=max(200, 90 + 30 * len(w))
+    )
+    caption = "Risk is the weighted sum of these signals so far. Lines are 95% intervals."
+    if not errors.all():
+        caption += " An open dot has none: it lies at a boundary, or the records do not fix it."
+    return Panel("Weights of the diagnostics", caption, chart)
+
+
+def _coefficients(model: Model) -> Panel:
+    def cell(value: float, error: float | None) -> str:
+        return f"{value:.3g}" + (f" ± {Z * error:.2g}" if error else "")
+
+    errors = model.standard_errors
+    rows = [
+        [name, cell(gamma, errors.gamma[name]), cell(model.beta[name], errors.beta[name])]
+        for name, gamma in model.gamma.items()
+    ]
+    caption = (
+        "A higher γ makes Strong likelier to succeed, and a higher β lets Cheap run longer. "
+        f"The thresholds' spread s is {cell(model.s, errors.s)}. ± gives a 95% interval."
+    )
+    return Panel("Task features", caption, table=Table(["Feature", "γ", "β"], rows))
+
+
+def checks_section(model: Model, training: TrainingSet, pairs: pl.DataFrame) -> Section:
+    records, _, _ = arrays(training.records, model.columns)
+    theta, curve = parameters_of(model), learning_curve(records, model.penalty)
+    panels = [_calibration(model, theta, pairs)] if len(pairs) else []
+    if model.records["interval"]:
+        panels.append(_threshold_curve(theta, records.take(records.timed)))
+    if curve:
+        panels.append(_learning(curve))
+    few = model.records["interval"] < FEW_INTERVALS
+    finding = (
+        f"More data would help: {counted(model.records['interval'], 'interval record')} "
+        "cannot settle when to hand off."
+        if few or curve is None
+        else _TRENDS[curve.trend]
+    )
+    return Section("checks", "Checks", finding, panels)
+
+
+def _calibration(model: Model, theta: Parameters, pairs: pl.DataFrame) -> Panel:
+    held_out = pairs.filter(split="dev")
+    shown = held_out if len(held_out) else pairs.filter(split="train")
+    solved = pl.col("ab").str.ends_with("1").mean()
+    tasks = shown.group_by("task_id", "features", maintain_order=True).agg(solved)
+    if tasks.is_empty():
+        return Panel("Calibration of π", "There is no training or development pair.")
+    x = design(model.columns, [jsontext.loads(text) for text in tasks["features"]])
+    bands = calibration(theta.pi(x), tasks["ab"].to_numpy())
+    observed = [band.observed for band in bands]
+    trace = charts.dots([band.predicted for band in bands], observed, charts.STRONG) | {
+        "error_y": charts.whiskers(
+            observed, [b.low for b in bands], [b.high for b in bands], charts.STRONG
+        ),
+        "text": [counted(band.tasks, "task") for band in bands],
+    }
+    least = max(min(min(band.predicted, band.low) for band in bands) - 0.05, 0)
+    chart = charts.figure(
+        [charts.guide([least, 1], [least, 1]), trace],
+        charts.share_axis("predicted chance that Strong succeeds"),
+        charts.share_axis("observed"),
+    )
+    which = "held-out development task" if len(held_out) else "training task"
+    caption = f"On {counted(len(tasks), which)}, with 95% intervals. Dots belong on the line."
+    return Panel("Calibration of π", caption, chart)
+
+
+def _threshold_curve(theta: Parameters, timed: Records) -> Panel:
+    """Each record's risks are rescaled to the average task, so that one curve describes them all."""
+    location = theta.beta[0] + timed.x @ theta.beta[1:]
+    centre = np.average(location, weights=timed.weight)
+    scale = np.exp(np.clip(centre - location, -50, 50))
+    low, high = timed.lower @ theta.w * scale, timed.upper @ theta.w * scale
+    reach = np.quantile(np.maximum(low, high), 0.97)
+    closed = (timed.kind == "interval") & (high > low)
+    starts, ends, cdf = turnbull(low, np.where(closed, high, np.inf), timed.weight)
+    known = np.isfinite(ends)
+    steps_x = np.c_[starts, ends][known].ravel()
+    steps_y = np.c_[np.r_[0, cdf[:-1]], cdf][known].ravel()
+    last = reach if known.all() else starts[-1]  # the records say nothing beyond it
+    steps_x, steps_y = np.r_[0, steps_x, max(last, *steps_x)], np.r_[0, steps_y, max(0, *steps_y)]
+    grid = np.linspace(reach / 200, reach, 200)
+    fitted = ndtr((np.log(grid) - centre) / theta.s)
+    chart = charts.figure(
+        [
+            charts.line(steps_x.round(5), steps_y.round(4), charts.WINDOW, "nonparametric"),
+            charts.line(grid.round(5), fitted.round(4), charts.STRONG, "fitted"),
+        ],
+        charts.axis("cumulative risk, for an average task", range=[0, reach]),
+        charts.share_axis("chance that a handoff is due", range=[0, 1.02]),
+    )
+    caption = "The log-normal curve beside Turnbull's estimate, which assumes no shape."
+    return Panel("The fitted curve", caption, chart)
+
+
+def _learning(curve: LearningCurve) -> Panel:
+    scores, reach = np.array(curve.scores), Z * np.array(curve.errors)
+    trace = charts.dots(curve.sizes, scores, charts.STRONG) | {
+        "mode": "lines+markers",
+        "error_y": charts.whiskers(scores, scores - reach, scores + reach, charts.STRONG),
+    }
+    chart = charts.figure(
+        [trace],
+        charts.axis("training records", type="log", tickvals=curve.sizes),
+        charts.axis("held-out log-likelihood", hoverformat=".3f"),
+    )
+    caption = (
+        f"Cross-validated; higher is better. The last doubling changed it by {curve.gain:+.3f} "
+        f"± {reach[-2]:.3f} a record."
+    )
+    return Panel("Learning curve", caption, chart)

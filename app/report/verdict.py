@@ -1,0 +1,168 @@
+"""The report's closing sections: delegation, and the frontier with the verdict."""
+
+from itertools import cycle
+
+from switchpoint.report import charts
+from switchpoint.report.parts import Panel, Section, Table, Tile, counted, money, percent
+from switchpoint.schemas.evaluation import Comparison, Evaluated, Interval, Scoreline
+from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.thresholds import Point, Thresholds
+
+MOST_POINTS = 24
+
+
+def delegation_section(thresholds: Thresholds) -> Section:
+    points = sorted(thresholds.points, key=lambda point: -point.decisions)
+    delegated = sum(point.threshold is not None for point in points)
+    finding = (
+        f"The decision model may answer at {delegated} of {counted(len(points), 'decision point')}, "
+        "where its confidence reaches the threshold."
+    )
+    notes = [f"The {MOST_POINTS} busiest are shown; `switchpoint thresholds` lists them all."]
+    panels = [_decision_point(point) for point in points[:MOST_POINTS]]
+    return Section(
+        "delegation", "Delegation", finding, panels, notes=notes[: len(points) > MOST_POINTS]
+    )
+
+
+def _decision_point(point: Point) -> Panel:
+    title = point.point + (f", in front of {point.llm.title()}" if point.llm else "")
+    caption = f"It stays with the LLM: {point.reason}"
+    marks: Json = {}
+    if point.threshold is not None:
+        marks = charts.upright(point.threshold, f"τ = {point.threshold:.3g}")
+        caption = (
+            f"Threshold {point.threshold:.3g}, which {percent(point.coverage)} of "
+            f"{counted(point.decisions, 'decision')} reach."
+        )
+        if point.saving_per_task is not None:
+            caption += (
+                f" Estimated saving from the shadow run: {money(point.saving_per_task)} a task."
+            )
+    if not point.bins:
+        return Panel(title, caption)
+    confidence = [band.confidence for band in point.bins]
+    decider = charts.dots(
+        confidence, [b.accuracy for b in point.bins], charts.CHEAP, "decision model"
+    )
+    decider |= {
+        "mode": "lines+markers",
+        "text": [counted(b.decisions, "decision") for b in point.bins],
+    }
+    llm = charts.line(confidence, [b.llm_accuracy for b in point.bins], charts.STRONG, "LLM")
+    llm |= {"mode": "lines+markers"}
+    x, y = charts.axis("confidence", hoverformat=".3f"), charts.share_axis("accuracy")
+    return Panel(title, caption, charts.figure([llm, decider], x, y, **marks))
+
+
+def verdict_section(found: Evaluated | None) -> Section:
+    if found is None or found.verdict is None:
+        finding = "No policy has been evaluated yet. `switchpoint evaluate` measures handoffs."
+        return Section("verdict", "Verdict", finding, notes=found.notes if found else [])
+    dev = [row for row in found.results if row.split == "dev"]
+    panels = [_frontier(dev, found)] if dev else []
+    if found.test:
+        panels.append(_test_table(found.test, found))
+    finding = f"{found.verdict.headline} {found.verdict.reason}"
+    return Section("verdict", "Verdict", finding, panels, _tiles(found), found.notes)
+
+
+def _tiles(found: Evaluated) -> list[Tile]:
+    if (test := found.test) is None:
+        return []
+    tiles = [
+        Tile(
+            "The policy solves",
+            percent(test.success.value),
+            f"of {counted(test.tasks, 'test task')}",
+            "window",
+        ),
+        Tile(
+            "Against Strong",
+            f"{test.versus_strong.value * 100:+.1f} points",
+            _span(test.versus_strong),
+            "strong",
+        ),
+    ]
+    if test.strong_cost:
+        low, high = (end / test.strong_cost for end in (test.saving.low, test.saving.high))
+        saving = percent(test.saving.value / test.strong_cost)
+        tiles.append(
+            Tile("Saving on Strong's cost", saving, f"95%: {low:.1%} to {high:.1%}", "cheap")
+        )
+    if found.payback_tasks is not None:
+        spent = f"an estimate, for {money(found.spent)} spent"
+        tiles.append(Tile("Pays for itself after", counted(found.payback_tasks, "task"), spent))
+    return tiles
+
+
+def _span(difference: Interval) -> str:
+    return f"95%: {difference.low * 100:+.1f} to {difference.high * 100:+.1f}"
+
+
+def _frontier(rows: list[Scoreline], found: Evaluated) -> Panel:
+    ends = [row for row in rows if row.family in ("cheap", "strong")]
+    best = sorted((row for row in rows if row.frontier), key=lambda row: row.cost)
+    traces = [
+        charts.guide(*_places(ends), "random mix"),
+        charts.line(*_places(best), charts.GREY, "frontier", shape="hv") | {"hoverinfo": "skip"},
+    ]
+    families = dict.fromkeys(row.family for row in rows if row not in ends)
+    for family, colour in zip(families, cycle(charts.PALETTE), strict=False):
+        own = [row for row in rows if row.family == family]
+        traces.append(_candidates(own, colour, family.replace("_", " "), size=7, opacity=0.75))
+    traces.append(
+        _candidates(ends, charts.GREY, "", size=12)
+        | {
+            "mode": "markers+text",
+            "text": [row.family.title() for row in ends],
+            "textposition": "top center",
+        }
+    )
+    if selected := [row for row in rows if row.selected]:
+        ring = {"symbol": "circle-open", "size": 20, "line": {"width": 3}}
+        traces.append(
+            charts.dots(*_places(selected), charts.WINDOW, "selected", **ring)
+            | {"hoverinfo": "skip"}
+        )
+    chart = charts.figure(
+        traces,
+        charts.axis("mean cost a task", rangemode="tozero", hoverformat=".3g"),
+        charts.share_axis("tasks solved"),
+        height=460,
+        **(charts.upright(found.budget, "budget") if found.budget else {}),
+    )
+    caption = f"{counted(len(rows), 'candidate')} on {counted(rows[0].tasks, 'development task')}."
+    if not all(row.measured for row in rows):
+        caption += " Filled dots are measured, and open dots are estimates."
+    return Panel("Success against cost", caption, chart, wide=True)
+
+
+def _places(rows: list[Scoreline]) -> tuple[list[float], list[float]]:
+    return [row.cost for row in rows], [row.success for row in rows]
+
+
+def _candidates(rows: list[Scoreline], colour: str, name: str, **style: float) -> Json:
+    symbols = ["circle" if row.measured else "circle-open" for row in rows]
+    names = [charts.label(row.policy + ("" if row.measured else " (estimate)")) for row in rows]
+    trace = charts.dots(*_places(rows), colour, charts.label(name), symbol=symbols, **style)
+    return trace | {"hovertext": names, "hoverinfo": "x+y+text"}
+
+
+def _test_table(test: Comparison, found: Evaluated) -> Panel:
+    estimated = {row.policy for row in found.results if row.split == "test" and not row.measured}
+    rows = [
+        [
+            row.policy + " (selected)" * (row is test) + " (estimate)" * (row.policy in estimated),
+            percent(row.success.value),
+            money(row.cost.value),
+            f"{row.versus_strong.value * 100:+.1f} ({_span(row.versus_strong)})",
+        ]
+        for row in (test, *(other for other in found.baselines if other.policy != test.policy))
+    ]
+    caption = (
+        "The policy was chosen on the development split and frozen first. The test split has "
+        f"been scored {counted(found.looks, 'time')}."
+    )
+    table = Table(["Policy", "Solves", "Cost a task", "Points against Strong"], rows)
+    return Panel("On the test split", caption, table=table, wide=True)
