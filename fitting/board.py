@@ -130,7 +130,7 @@ class Board:
             )
             measured = np.ones(len(pairs), dtype=bool)
         else:
-            table = self.tables[candidate.style]
+            table = self.tables.get(candidate.style, self.tables["restart"])  # as for a task router
             cells = np.arange(len(pairs)) * (pairs.width + 1) + self._switches[index]
             success, cost = table.success.take(cells), table.cost.take(cells)
             measured = table.measured.take(cells)

@@ -56,7 +56,9 @@ def build_candidates(train: Board, dev: Board, model: Model | None, goal: Goal) 
     return named_apart([CHEAP, STRONG, *found])
 
 
-def deferrals(train: Pairs, model: Model | None, shares: Sequence[float]) -> list[Candidate]:
+def deferrals(
+    train: Pairs, model: Model | None, shares: Sequence[float], style: Style
+) -> list[Candidate]:
     """Step deferral: Strong takes the next step whenever the last one's risk was high.
 
     Each threshold is passed by one of these shares of Cheap's own checkpoints.
@@ -73,13 +75,15 @@ def deferrals(train: Pairs, model: Model | None, shares: Sequence[float]) -> lis
         rule = Scored(
             scores=(Score(first=1, latest=weights),), threshold=threshold, permanent=False
         )
-        found.append(Candidate(name=f"deferral ≥ {threshold:.3g}", family="deferral", rule=rule))
+        found.append(
+            Candidate(name=f"deferral ≥ {threshold:.3g}", family="deferral", rule=rule, style=style)
+        )
     return named_apart(found)
 
 
 def tacit_dial(model: Model) -> Dial:
     rule = Tacit(w=model.w, gamma=model.gamma, beta=model.beta, s=model.s, alpha=1.0)
-    return Dial("tacit α", rule, tuple(model.columns))
+    return Dial("tacit α", rule, tuple(model.columns), floor=1e-6)
 
 
 def _families(
@@ -91,7 +95,7 @@ def _families(
     if model:
         yield "tacit", [tacit_dial(model)]
     if stalls := {name: 1.0 for name in STALL_SIGNALS if name in pairs.latest}:
-        yield "stall", [Dial("stall", Scored(scores=(Score(first=1, total=stalls),)))]
+        yield "stall", [Dial("stall", Scored(scores=(Score(first=1, total=stalls),)), floor=1e-6)]
     rate = going_rate(pairs)
     fixed = {k: fit_scores(pairs, table, rate, [range(k, k + 1)])[0] for k in _prefixes(pairs)}
     family = "prefix_restart" if style == "restart" else "prefix"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from switchpoint.fitting.board import Board, Results, is_plain
+from switchpoint.fitting.board import Board, Results
 from switchpoint.fitting.handoffs import Forks
 from switchpoint.fitting.likelihood import Floats
 from switchpoint.fitting.sample import Flags
@@ -29,7 +29,7 @@ class Race:
 
     def __init__(self, board: Board, entrants: Sequence[int], goal: Goal) -> None:
         self.board, self.goal = board, goal
-        self.running = [index for index in entrants if self._could_afford(index)]
+        self.running = [index for index in entrants if self._could_qualify(index)]
         self._estimates = board.results(self.running)
 
     def rounds(self) -> Iterator[list[Forks]]:
@@ -41,15 +41,18 @@ class Race:
             groups *= 2
         yield self.board.forks_for(self.running)
 
-    def _could_afford(self, index: int) -> bool:
-        """Whether it would be within the budget if Strong's part of each fork were free."""
-        board, pairs = self.board, self.board.pairs
-        if self.goal.budget is None or is_plain(board.candidates[index]):
+    def _could_qualify(self, index: int) -> bool:
+        """Whether it would meet the goal if each fork succeeded, and Strong's part were free."""
+        board, pairs, goal = self.board, self.board.pairs, self.goal
+        known, mean = board.results([index]), pairs.sample.mean
+        if known.measured.all():
             return True
-        known = board.results([index])
         paid = pairs.paid[np.arange(len(pairs)), board.switches(index) % pairs.width]
-        least = np.where(known.measured[0], known.cost[0], paid)
-        return bool(pairs.sample.mean(least) <= self.goal.budget)
+        cost = mean(np.where(known.measured[0], known.cost[0], paid))
+        if goal.budget is not None:
+            return bool(cost <= goal.budget)
+        success = mean(np.where(known.measured[0], known.success[0], 1.0))
+        return bool(success >= mean(pairs.strong.success) - goal.margin)
 
     def _keep(self, hopeful: Flags) -> None:
         """Candidates that need no fork cost nothing to keep."""

@@ -1,8 +1,8 @@
 """Choosing one candidate on the development split without rewarding luck.
 
 With a budget, the choice is the most successful candidate within it; without one, the cheapest
-within the margin of Strong. Each constraint must hold with room for chance, and a rule that reads
-evidence must beat a random mix of the same cost beyond chance.
+within the margin of Strong (or of Cheap, if that is clearly the better model). Each constraint must
+hold with room for chance, and a rule that reads evidence must clearly beat a mix of equal cost.
 """
 
 from collections.abc import Sequence
@@ -81,10 +81,13 @@ def constraints(results: Results, candidates: Sequence[Candidate], goal: Goal) -
     gains = over_mix(results)
     found = [Constraint(gains, BEYOND_CHANCE * sample.error(gains, 1.0), ~plain, True)]
     if goal.budget is None:
-        held = results.success - strong.success + goal.margin
-        saved = strong.cost * (1 - goal.min_saving) - results.cost
+        lead = cheap.success - strong.success
+        upset = sample.mean(lead) > BEYOND_CHANCE * sample.error(lead, 1.0)
+        best, is_best = (cheap, is_cheap) if upset else (strong, is_strong)
+        held = results.success - best.success + goal.margin
+        saved = best.cost * (1 - goal.min_saving) - results.cost
         guard = margin_guard(sample.error(held, 1.0), goal.margin)
-        found.append(Constraint(held, guard, ~is_strong, True))
+        found.append(Constraint(held, guard, ~is_best, True))
         found.append(Constraint(saved, guard * 0, ~is_strong & ~is_cheap, False))
     else:
         spare, better = goal.budget - results.cost, results.success - cheap.success

@@ -36,6 +36,12 @@ class Dial(NamedTuple):
     label: str
     rule: Tacit | Scored
     columns: tuple[Column, ...] = ()
+    floor: float = -math.inf
+    """Scores up to this are no evidence at all."""
+
+    def peaks(self, pairs: Pairs) -> Floats:
+        peak = peaks(self.rule, self.columns, pairs)
+        return np.where(peak > self.floor, peak, -np.inf)
 
 
 class Tuner:
@@ -86,8 +92,7 @@ class Tuner:
     def _curve(self, dial: Dial, style: Style | None) -> Curve:
         if (dial.label, style) not in self._curves:
             pairs, table = self._train.pairs, self._train.tables[style or "restart"]
-            peak = peaks(dial.rule, dial.columns, pairs)
-            self._curves[dial.label, style] = threshold_curve(peak, pairs, table)
+            self._curves[dial.label, style] = threshold_curve(dial.peaks(pairs), pairs, table)
         return self._curves[dial.label, style]
 
     def _to_budget(
@@ -98,7 +103,7 @@ class Tuner:
         near = [self._pick(_best_within(budget * part), dials, style) for part in (0.94, 1, 1.04)]
         offers = []
         for index in {pick[0] for pick in near if pick}:
-            peak = peaks(dials[index].rule, dials[index].columns, pairs)
+            peak = dials[index].peaks(pairs)
             if not np.isfinite(peak).any():
                 continue
             curve, trained = threshold_curve(peak, pairs, table), self._curve(dials[index], style)

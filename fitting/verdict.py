@@ -173,7 +173,8 @@ def _between_models(found: Findings, doubt: Question | None) -> Verdict:
     no_room = goal.budget is not None and goal.budget <= found.cheap_cost < found.strong_cost
     cheap_will_do = models.low >= -goal.margin and found.cheap_cost <= found.strong_cost
     if no_room or cheap_will_do or models.low > goal.margin:
-        why = "The budget leaves no room for Strong." if no_room else "Strong adds too little."
+        why = "Strong is the worse model." if models.low > 0 else "Strong adds too little."
+        why = "The budget leaves no room for Strong." if no_room else why
         return Verdict(kind="use_cheap", headline="Use Cheap", reason=f"{why} {gap}")
     if doubt:
         return _collect(found, doubt, f"Routing may pay, but no rule is proven yet. {gap}")

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from switchpoint.schemas.deployment import Style
+from switchpoint.schemas.errors import HaltKind
 
 EVALUATION_NAME = "evaluation.json"
 
@@ -61,6 +62,7 @@ class Evaluated(BaseModel):
     """`unfinished` means that a limit or an outage came first; the next run carries on."""
 
     status: Literal["done", "unfinished", "no_pairs"]
+    version: str  # of the agent and both models
     verdict: Verdict | None = None
     selected: str | None = None
     policy_id: str | None = None
@@ -81,4 +83,16 @@ class Evaluated(BaseModel):
     bought: int = 0  # episodes run this time
     measuring_cost: float = 0.0  # of those forks and live runs
     all_live_cost: float = 0.0  # estimated, had each candidate run live on the development split
+    notes: list[str] = []
+    halt: str | None = None  # why it is unfinished
+    halt_kind: HaltKind | None = None
+
+
+class EvaluationPlan(BaseModel):
+    """The most that `evaluate` would buy. Candidates that drop out early make it far less."""
+
+    candidates: int = 0
+    forks: dict[str, int] = {}  # by split
+    live_runs: int = 0
+    cost: float = 0.0  # an estimate
     notes: list[str] = []

@@ -131,7 +131,6 @@ class Policy(Candidate):
     strong_model: str | None = None
     endpoints: dict[str, Endpoint] = Field(default_factory=dict)  # by role; never a key
     version: str | None = None  # of the agent and both models
-    measured: bool = True  # false where its development result is an estimate
 
     def dumps(self) -> bytes:
         """The file. Endpoints list only what the config said, so later defaults apply."""

@@ -1,0 +1,77 @@
+"""`switchpoint evaluate`: measure handoffs, choose a policy and give a verdict."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from switchpoint import terminal
+from switchpoint.cli import count
+
+if TYPE_CHECKING:
+    from switchpoint.schemas.evaluation import Evaluated, EvaluationPlan
+    from switchpoint.stages.project import Project
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="show the most that it would buy")
+    parser.add_argument(
+        "--limit", type=count, metavar="N", help="buy at most N forks and live runs"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="also write the policy here")
+
+
+def main(args: argparse.Namespace) -> int:
+    from switchpoint.flows.spending import exit_status
+    from switchpoint.schemas.policy import POLICY_NAME
+    from switchpoint.stages.evaluate import plan_evaluate
+    from switchpoint.stages.project import Project
+
+    project = Project.open(args.config)
+    if args.dry_run:
+        terminal.emit(args, plan_evaluate(project, limit=args.limit), _render_plan)
+        return 0
+    result = _evaluate(project, args.limit)
+    if args.out and result.selected:
+        args.out.write_bytes(project.lake.read(POLICY_NAME) or b"")
+    terminal.emit(args, result, render)
+    return exit_status(result.halt_kind)
+
+
+def render(result: "Evaluated") -> None:
+    from switchpoint.verdict_screen import show
+
+    show(result)
+
+
+def _evaluate(project: "Project", limit: int | None) -> "Evaluated":
+    """Where nothing can be bought there is no flow to run, which saves starting Prefect."""
+    import asyncio
+
+    from switchpoint.flows.spending import spend
+    from switchpoint.stages.evaluate import can_run, evaluate
+    from switchpoint.stages.session import open_session
+
+    async def without_flow() -> "Evaluated":
+        async with open_session(project, "evaluate") as session:
+            return await evaluate(session)
+
+    setup = project.setup()
+    if setup.cheap_version and can_run(project, setup):
+        return spend(evaluate, project, limit=limit)
+    return asyncio.run(without_flow())
+
+
+def _render_plan(plan: "EvaluationPlan") -> None:
+    if not plan.live_runs and not any(plan.forks.values()):
+        terminal.say("There is nothing to buy.")
+    else:
+        forks = ", ".join(f"{number:,} on {split}" for split, number in plan.forks.items())
+        terminal.say(f"To compare {plan.candidates:,} candidates, at most these forks: {forks}.")
+        if plan.live_runs:
+            terminal.say(f"Live runs: {plan.live_runs:,}.")
+        terminal.say(
+            f"Estimated cost: at most {terminal.cell(plan.cost)}. It is usually far less, as "
+            "nothing is bought for a candidate once it cannot win."
+        )
+    for note in plan.notes:
+        terminal.say(note)

@@ -1,0 +1,207 @@
+"""The `evaluate` stage: measure handoffs, freeze one policy, score it and give a verdict."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from switchpoint.fitting.board import is_plain, runs_live
+from switchpoint.fitting.candidates import CHEAP, STRONG, tacit_dial
+from switchpoint.fitting.selection import Goal
+from switchpoint.fitting.verdict import Question, doubt_about, findings, payback, verdict
+from switchpoint.schemas.evaluation import EVALUATION_NAME, Evaluated, EvaluationPlan
+from switchpoint.schemas.model import Model
+from switchpoint.schemas.policy import POLICY_NAME, Candidate
+from switchpoint.schemas.setup import TASK_FILE, Setup
+from switchpoint.schemas.tables.evaluation import RESULTS
+from switchpoint.stages.evaluation import notes
+from switchpoint.stages.evaluation.contest import Contest
+from switchpoint.stages.evaluation.market import Market, Unfinished
+from switchpoint.stages.evaluation.policies import defender, deployable, freeze
+from switchpoint.stages.evaluation.prices import priced_connection
+from switchpoint.stages.evaluation.scorelines import scorelines
+from switchpoint.stages.evaluation.scoring import score
+from switchpoint.stages.evaluation.splits import read_splits
+from switchpoint.stages.fit import load_model
+from switchpoint.stages.project import Project, ProjectLike
+from switchpoint.stages.session import Session
+from switchpoint.stages.training_set import recipe_of
+from switchpoint.stages.versions import require_collected
+from switchpoint.storage.database import scalar
+
+
+async def evaluate(session: Session, *, limit: int | None = None) -> Evaluated:
+    """Buy at most `limit` forks and live runs. A second run on the same lake buys none."""
+    await session.flush()
+    session.project.sync()
+    return await _Evaluation(session.project, session, limit).run()
+
+
+def plan_evaluate(config: ProjectLike = None, *, limit: int | None = None) -> EvaluationPlan:
+    """The most that `evaluate` would buy. It writes nothing and calls no model."""
+    planning = _Evaluation(Project.open(config), None, limit).plan()
+    with ThreadPoolExecutor(1) as pool:  # the caller's thread may be running a loop already
+        return pool.submit(asyncio.run, planning).result()
+
+
+def load_evaluation(project: Project) -> Evaluated | None:
+    """The last evaluation, unless the agent or a model has been replaced since."""
+    data = project.lake.read(EVALUATION_NAME)
+    found = Evaluated.model_validate_json(data) if data else None
+    return found if found and found.version == project.setup().version_of("live") else None
+
+
+def can_run(project: Project, setup: Setup) -> bool:
+    """Whether forks can be bought. Imported episodes have no agent to replay them."""
+    config = project.config
+    return bool(config.agent and config.cheap and config.strong) and setup.source == TASK_FILE
+
+
+class _Evaluation:
+    def __init__(self, project: Project, session: Session | None, limit: int | None) -> None:
+        config = project.config
+        self.project, self.session, self.limit = project, session, limit
+        self.con, assumed = priced_connection(project)
+        self.setup = project.setup(self.con)
+        runnable = can_run(project, self.setup)
+        if runnable and self.setup.cheap_version:
+            require_collected(config, self.setup)
+        self.notes = [assumed] if assumed else []
+        self.model, self.current = self._model(), defender(project, self.setup)
+        also = [
+            *(self.model.w if self.model else ()),
+            *(self.current.signals if self.current else ()),
+        ]
+        self.splits = read_splits(self.con, self.setup.checkpoint, recipe_of(config), also)
+        self.goal = Goal(config.budget.per_task, config.evaluate.margin, config.evaluate.min_saving)
+        self.market = Market(project, self.con, session if runnable else None, limit)
+        self.contest = Contest(config, self.goal, self.splits, self.market, runnable)
+        self.result = Evaluated(
+            status="unfinished",
+            version=self.setup.version_of("live"),
+            budget=self.goal.budget,
+            margin=self.goal.margin,
+            pairs=self.splits.counts,
+        )
+
+    async def run(self) -> Evaluated:
+        result = self.result
+        if not any(self.splits.counts.values()):
+            return result.model_copy(update={"status": "no_pairs"})
+        try:
+            await self._decide()
+        except Unfinished as stop:
+            result.halt, result.halt_kind = str(stop), stop.halt.kind if stop.halt else None
+        self._account()
+        if result.selected:
+            self._store()
+        return result
+
+    async def plan(self) -> EvaluationPlan:
+        if not self.contest.can_run or not len(self.splits.dev.pairs):
+            return EvaluationPlan()
+        await self.contest.prepare(self.model, self.current)
+        await self.contest.measure()
+        wanted, test = self.market.wanted, self.splits.test.pairs
+        training = set(self.splits.train.task_ids)
+        forks = [key.task_id in training for key in wanted if key.kept is not None]
+        scored = self.current and not wanted and scalar(self.con, "SELECT count(*) FROM looks")
+        runs = len(wanted) + (0 if scored else len(test))
+        cost = sum(wanted.values()) + (0.0 if scored else float(test.strong.cost.sum()))
+        if self.project.config.decider:
+            self.notes.append("Each cascade also runs live on every development pair.")
+        return EvaluationPlan(
+            candidates=len(self.contest.board.candidates),
+            forks={"train": sum(forks), "dev": forks.count(False), "test": runs - len(wanted)},
+            live_runs=len(wanted) - len(forks),
+            cost=cost * (1 if self.limit is None else min(self.limit / max(runs, 1), 1)),
+            notes=self.notes,
+        )
+
+    async def _decide(self) -> None:
+        result, splits = self.result, self.splits
+        if len(splits.dev.pairs):
+            selected, others, doubt = await self._select()
+        else:
+            selected = self.current or (STRONG if self.goal.budget is None else CHEAP)
+            others, doubt = [CHEAP, STRONG], Question(0, 0.0, self.goal.margin)
+            self.notes.append("No development task has a pair yet, so nothing was compared.")
+        result.replaced = freeze(self.project, self.setup, splits, selected)
+        result.selected, result.policy_id = selected.name, selected.id
+        result.policy_file = self.project.lake.path(POLICY_NAME)
+        others = [other for other in others if other.id != selected.id]
+        scored = await score(self.project, self.con, self.market, splits.test, selected, others)
+        result.results += scored.lines
+        result.test, *result.baselines = scored.comparisons or [None]
+        result.looks, result.status = scored.looks, "done"
+        every = [split.pairs for split in (splits.train, splits.dev, splits.test)]
+        result.verdict = verdict(findings(every, self.goal, selected, doubt, result.test))
+        if len(splits.dev.pairs):
+            set_aside = scored.set_aside + int((~self.contest.measured()[1]).sum())
+            self.notes += notes.on_measuring(self.contest, set_aside)
+            self.notes += notes.on_verdict(result, selected)
+
+    async def _select(self) -> tuple[Candidate, list[Candidate], Question | None]:
+        """The choice, the best of each family, and any doubt that more data would settle."""
+        contest, config = self.contest, self.project.config
+        await contest.prepare(self.model, self.current)
+        await contest.measure()
+        if self.session and config.decider and contest.can_run:
+            from switchpoint.stages.cascades import trial
+
+            tried = await trial(
+                self.session,
+                contest.try_out,
+                contest.holds,
+                strong=STRONG,
+                handoff=contest.best_handoff(),
+            )
+            contest.admit(tried)
+        chosen, board = contest.choose(), contest.board
+        every = range(len(board.candidates))
+        lines = scorelines(board, every, contest.results(every), "dev", config, chosen)
+        self.result.results, self.result.candidates = lines, len(lines)
+        self.notes += notes.on_restarts(contest, chosen)
+        hopes = [i for i in every if lines[i].deployable and (lines[i].measured or contest.can_run)]
+        doubt = doubt_about(
+            contest.results(hopes), contest.candidates(hopes), hopes.index(chosen), self.goal
+        )
+        ranked = contest.best_of([i for i in every if lines[i].measured])
+        best = {(lines[i].family, lines[i].style): board.candidates[i] for i in reversed(ranked)}
+        others = sorted(
+            (c for c in best.values() if not runs_live(c)), key=lambda c: not is_plain(c)
+        )
+        return board.candidates[chosen], others, doubt
+
+    def _model(self) -> Model | None:
+        if (model := load_model(self.project)) is None:
+            self.notes.append("TACIT is not among the candidates: `switchpoint fit` comes first.")
+            return None
+        dial = tacit_dial(model)
+        config, styles = self.project.config, self.project.config.deployment.styles
+        probe = Candidate(name="", family="", rule=dial.rule, columns=dial.columns)
+        if styles and not deployable(probe.model_copy(update={"style": styles[0]}), config):
+            self.notes.append(
+                "TACIT is not among the candidates: its model reads signals or features that "
+                "[deployment] rules out. Run `switchpoint records` and `switchpoint fit` again."
+            )
+            return None
+        return model
+
+    def _account(self) -> None:
+        result, used = self.result, self.market.used
+        con = priced_connection(self.project)[0] if self.market.bought else self.con
+        result.spent = round(scalar(con, "SELECT sum(cost) FROM spend") or 0.0, 9)
+        result.forks = sum(key.kept is not None for key in used)
+        result.live_runs, result.bought = len(used) - result.forks, self.market.bought
+        result.measuring_cost = round(sum(used.values()), 9)
+        dev = [line.cost for line in result.results if line.split == "dev"]
+        result.all_live_cost = sum(dev) * self.splits.counts["dev"]
+        result.payback_tasks = payback(result.spent, result.test)
+        result.notes = self.notes
+
+    def _store(self) -> None:
+        lake, result = self.project.lake, self.result
+        before = load_evaluation(self.project)
+        if before is None or before.results != result.results:
+            version = {"version": result.version}
+            lake.append(RESULTS, [version | line.model_dump() for line in result.results])
+        lake.write(EVALUATION_NAME, result.model_dump_json().encode())
