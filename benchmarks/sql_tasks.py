@@ -57,6 +57,9 @@ concurrency = 1
 context_tokens = 4096
 price = {{ call = 4.7 }}
 params = {{ temperature = 0.0, max_tokens = 160 }}
+
+[budget]
+per_day = 10000.0
 """
 
 Template = Callable[[random.Random, str, str], tuple[str, str]]

@@ -63,7 +63,7 @@ def _task(split: str, path: Path) -> Task | None:
 def _features(name: str, problem: str) -> dict[str, Feature]:
     """`name` is such as pick_heat_then_place_in_recep-Apple-None-Fridge-10."""
     form, thing, _, target, _ = name.split("-")
-    places = set(re.findall(r"\(receptacleAtLocation (\S+)", problem))
+    places = set(re.findall(r"\(receptacleAtLocation (\w+)", problem))
     return {
         "clean": "_clean_" in form,
         "heat": "_heat_" in form,

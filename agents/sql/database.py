@@ -10,6 +10,13 @@ from switchpoint.agents.child import limit_memory, serve
 INTERPRETER_MEGABYTES = 512  # on top of the database's own limit, which misses some allocations
 MAX_CELL = 200
 MAX_LISTED_VALUES = 6
+CLEAN_CSV: dict[str, Any] = {
+    "header": True,
+    "sep": ",",
+    "quotechar": '"',
+    "escapechar": '"',
+    "sample_size": -1,  # types are taken from every row
+}
 SETTINGS: dict[str, Any] = {
     "threads": 1,  # rows come in the same order every time, so episodes replay
     "temp_directory": "",
@@ -43,7 +50,7 @@ class Database:
             try:
                 self._read(path).create(_quoted(name))
             except duckdb.Error as error:
-                return {"error": f"{path}: {_first_line(error)}"}
+                return {"error": f"table {name}: {_first_line(error)}"}
         self._connection.execute("SET enable_external_access = false")
         self._connection.execute("SET lock_configuration = true")
         self._locked = True
@@ -52,7 +59,7 @@ class Database:
     def _read(self, path: str) -> duckdb.DuckDBPyRelation:
         if path.lower().endswith(".parquet"):
             return self._connection.read_parquet(path)
-        return self._connection.read_csv(path, header=True, sample_size=-1)
+        return self._connection.read_csv(path, **CLEAN_CSV)
 
     def _columns(self, table: str) -> list[dict[str, Any]]:
         described = self._connection.execute(f"DESCRIBE {_quoted(table)}").fetchall()

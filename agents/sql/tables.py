@@ -1,15 +1,19 @@
 """The user's tables, behind worker processes that hold a confined DuckDB each."""
 
+import asyncio
 import re
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from switchpoint.agents.sql.cleaning import write_clean
 from switchpoint.agents.workers import Pool, Worker, WorkerTimeout
 from switchpoint.schemas.endpoint import Section
 from switchpoint.schemas.errors import UserError
+from switchpoint.storage.rows import is_table
 
 LOAD_SECONDS = 600
 
@@ -36,15 +40,20 @@ class Result:
 
 
 class Tables:
-    """Runs queries. `columns` holds each table's columns once a worker has loaded them."""
+    """Runs queries, after `load`. `columns` then holds each table's columns."""
 
     def __init__(self, options: Options, root: Path) -> None:
         self._options = options
         self._paths = _paths_by_name(options.tables, root)
         self._pool = Pool(self._start, options.workers)
+        self._scratch = tempfile.TemporaryDirectory(prefix="switchpoint-")
         self.columns: dict[str, list[dict[str, Any]]] = {}
 
     async def load(self) -> None:
+        for name, path in self._paths.items():
+            if is_table(path):
+                self._paths[name] = Path(self._scratch.name, f"{name}.csv")
+                await asyncio.to_thread(write_clean, path, self._paths[name])
         async with self._pool.lease():
             pass
 
@@ -58,10 +67,12 @@ class Tables:
 
     async def aclose(self) -> None:
         await self._pool.aclose()
+        self._scratch.cleanup()
 
     async def _start(self) -> Worker:
         worker = await Worker.of_module("switchpoint.agents.sql.database")
-        request = {"tables": self._paths, "megabytes": self._options.megabytes}
+        paths = {name: str(path) for name, path in self._paths.items()}
+        request = {"tables": paths, "megabytes": self._options.megabytes}
         reply = await worker.ask(request, LOAD_SECONDS)
         if "error" in reply:
             await worker.close()
@@ -70,14 +81,16 @@ class Tables:
         return worker
 
 
-def _paths_by_name(files: list[str], root: Path) -> dict[str, str]:
-    paths: dict[str, str] = {}
+def _paths_by_name(files: list[str], root: Path) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
     for file in files:
         path = root / Path(file).expanduser()
         if not path.is_file():
             raise UserError(f"agent_options.tables: {path}: no such file")
-        name = re.sub(r"\W+|^(?=\d)", "_", path.name.removesuffix(".gz").rsplit(".", 1)[0]).lower()
+        if not is_table(path) and path.suffix.lower() != ".parquet":
+            raise UserError(f"agent_options.tables: {path}: expected .csv, .tsv or .parquet")
+        name = re.sub(r"\W+|^(?=\d)", "_", path.stem).lower()
         if name in paths:
             raise UserError(f"agent_options.tables: {path} and {paths[name]} are both {name!r}")
-        paths[name] = str(path)
+        paths[name] = path
     return paths

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support.workers import orphans_after_kill
 
 from switchpoint.agents.sql import agent, prompt
+from switchpoint.agents.sql.cleaning import write_clean
 from switchpoint.agents.sql.grading import is_right
 from switchpoint.agents.sql.tables import Options, Result, Tables
 from switchpoint.schemas.errors import UserError
@@ -20,6 +21,7 @@ ENDLESS = "SELECT sum(hash(range)) FROM range(1000000000000)"
 async def pets(folder, **options):
     (folder / "pets.csv").write_text("kind,legs\ncat,4\nhen,2\n")
     async with aclosing(Tables(Options(tables=["pets.csv"], **options), folder)) as tables:
+        await tables.load()
         yield tables
 
 
@@ -82,6 +84,16 @@ async def test_the_prompt_spells_awkward_names_as_a_query_must(tmp_path):
     assert (result, answer) == ("Result: 1", "Answer: 1")
 
 
+def test_a_saved_spreadsheet_is_cleaned_or_refused(tmp_path):
+    source, clean = tmp_path / "in.csv", tmp_path / "out.csv"
+    source.write_text("Prices\n\nkind; price; sizes\ncat; 1,5; 1,2\n;;\nhen; 2; any\n")
+    write_clean(source, clean)
+    assert clean.read_text() == 'kind,price,sizes\ncat,1.5,"1,2"\nhen,2,any\n'
+    source.write_text("kind;price\ncat;1,500\n")
+    with pytest.raises(UserError, match="line 2: price: '1,500' is ambiguous"):
+        write_clean(source, clean)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -89,12 +101,13 @@ async def test_the_prompt_spells_awkward_names_as_a_query_must(tmp_path):
         ({"tables": ["t.csv"], "second": 1}, "agent_options.second is not a known key"),
         ({"tables": ["gone.csv"]}, "gone.csv: no such file"),
         ({"tables": ["t.csv", "t.parquet"]}, "are both 't'"),
-        ({"tables": ["t.parquet"]}, "t.parquet: "),
+        ({"tables": ["t.parquet"]}, "table t: "),
+        ({"tables": ["t.xlsx"]}, "expected .csv"),
         ({"tables": ["t.csv"], "example": {"question": "?", "query": "FROM u"}}, "example.query"),
     ],
 )
 async def test_bad_options_are_named(tmp_path, options, message):
-    for name in ("t.csv", "t.parquet"):
+    for name in ("t.csv", "t.parquet", "t.xlsx"):
         (tmp_path / name).write_text("a\n1\n")
     with pytest.raises(UserError, match=message):
         async with agent(options, tmp_path):
