@@ -8,6 +8,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 
 from pydantic import BaseModel
@@ -88,7 +89,9 @@ def plan_shadow(config: ProjectLike = None, *, limit: int | None = None) -> Shad
     con = project.connect()
     pending = _pending(project.config, con, limit)
     sample = list(_read(con, pending[:_TASKS_PRICED]))
-    usages = asyncio.run(_rehearse(sample, project.config.delegation.asking))
+    with ThreadPoolExecutor(1) as thread:  # the caller's own loop may be running, as in a notebook
+        rehearsal = _rehearse(sample, project.config.delegation.asking)
+        usages = thread.submit(asyncio.run, rehearsal).result()
     scale, price = len(pending) / max(len(sample), 1), project.config.endpoint("decider").price
     return ShadowPlan(
         tasks=len(pending),

@@ -2,8 +2,16 @@
 
 import math
 import re
+from contextlib import contextmanager
 
+from support.world import write_project
+
+from switchpoint.agents.simulated import replies
+from switchpoint.agents.simulated.server import simulated_server
 from switchpoint.schemas.reply import Reply
+from switchpoint.stages.collect import collect
+from switchpoint.stages.session import open_session
+from switchpoint.stages.shadow import shadow
 
 PUBLISHED_SAVING = 0.0057127484
 # JevAgentHarness (Zhu et al., arXiv 2610.21412): lowest confidence, decisions, correct.
@@ -56,3 +64,45 @@ class Scripted:
         odds["A"] *= self.first_place
         odds = {label: p / sum(odds.values()) for label, p in odds.items()}
         return Reply(b"", {"role": "assistant", "content": "A"}, logprobs=logprobs(odds))
+
+
+# Three typed choices; the task succeeds if each is "right".
+DOORS = """
+async def run(task, model):
+    messages, chosen = [{"role": "user", "content": task.prompt}], []
+    for turn in range(3):
+        gold = "right" if task.data.get("gold") else None
+        chosen.append(await model.choose("door", messages, ["left", "right"], gold))
+        messages.append({"role": "assistant", "content": chosen[-1]})
+        messages.append({"role": "user", "content": f"You are in room {turn}."})
+    return set(chosen) == {"right"}
+"""
+
+
+def prefers(request, **weights):
+    odds = letter_odds(request, weights)
+    return replies.Reply(max(odds, key=odds.get), alternatives=odds)
+
+
+def all_right(request):
+    return prefers(request, right=99) if request["model"] == "decider" else "right"
+
+
+@contextmanager
+def doors(folder, respond=all_right, train=2, dev=0, gold=False, source=DOORS, **options):
+    """A project with a decision model. Its tasks have the ids and prompts t0, t1, ..."""
+    splits = ["train"] * train + ["dev"] * dev
+    rows = [
+        {"id": f"t{i}", "prompt": f"t{i}", "split": s, "gold": gold} for i, s in enumerate(splits)
+    ]
+    with simulated_server(respond) as server:
+        decider = {"base_url": server.url, "model": "decider", "price": {"call": 0.0001}}
+        options["decider"] = decider | options.get("decider", {})
+        yield write_project(folder, server.url, tasks=rows, source=source, **options), server
+
+
+async def shadowed(config, **options):
+    """Collect what is missing, then shadow it."""
+    async with open_session(config) as session:
+        await collect(session)
+        return await shadow(session, **options)
