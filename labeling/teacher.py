@@ -36,6 +36,11 @@ class Label:
     shortened: bool
 
 
+def room_of(teacher: Marker) -> int:
+    """The bytes that a prompt may take."""
+    return (teacher.context_tokens - _REPLY_TOKENS) * _BYTES_A_TOKEN
+
+
 class Labeler:
     """Labels pairs for one teacher, and learns which response format its server takes."""
 
@@ -48,7 +53,7 @@ class Labeler:
 
     async def label(self, question: Question, ask: Ask) -> Label:
         """The teacher's word on a pair. An outage raises `CallFault`, and is never a label."""
-        room = (self.teacher.context_tokens - _REPLY_TOKENS) * _BYTES_A_TOKEN
+        room = room_of(self.teacher)
         while True:
             prompt = build_prompt(question, room, self.teacher.instructions)
             try:
