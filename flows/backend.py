@@ -24,7 +24,7 @@ def no_analytics() -> None:
 
 
 @contextmanager
-def prefect_api(root: Path, ui_port: int | None = None) -> Iterator[bool]:
+def prefect_api(root: Path, ui_port: int | None = None, quiet: bool = True) -> Iterator[bool]:
     """Point Prefect at an API inside the block, and yield whether the server is our own.
 
     With `ui_port` (0 for any), our own server also runs the scheduler and the UI.
@@ -45,7 +45,8 @@ def prefect_api(root: Path, ui_port: int | None = None) -> Iterator[bool]:
         else:
             _bypass_proxy()
             stack.enter_context(temporary_settings({PREFECT_API_URL: server.api_url()}))
-        stack.enter_context(quiet_console())
+        if quiet:
+            stack.enter_context(quiet_console())
         if server is not None:
             stack.callback(_flush)
         yield server is not None

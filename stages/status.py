@@ -49,6 +49,10 @@ SELECT arm, reason, NOT excluded AS retried, count(*) AS episodes,
     min('task ' || task_id || ': ' || detail) AS example
 FROM arms WHERE success IS NULL GROUP BY ALL ORDER BY episodes DESC, arm, reason, retried
 """
+_WINDOWS = """
+SELECT count(w.status), count(*) FILTER (w.status IS NULL AND p.checkpoints > 0)
+FROM rescued_pairs p LEFT JOIN windows w USING (cheap_key) WHERE p.split = 'train'
+"""
 _LAST_TO_BUY = """
 SELECT max(run_id) FROM runs SEMI JOIN stored_calls USING (run_id)
 WHERE command IN ('collect', 'run')
@@ -133,8 +137,7 @@ def status(config: ProjectLike = None) -> Status:
     counts = dict(con.execute(_PAIRS, options).fetchall())
     ab = {name: counts.get(name, 0) for name in AB_MEANINGS}
     runs = _runs(project, con)
-    rescued = scalar(con, "SELECT count(*) FROM rescued_pairs WHERE split = 'train'")
-    windows = scalar(con, "SELECT count(*) FROM windows WHERE split = 'train'")
+    windows, unlabelled = con.execute(_WINDOWS).fetchall()[0]
     bought = scalar(con, _LAST_TO_BUY)
     found = Status(
         last_run=next(iter(runs), None),
@@ -147,7 +150,7 @@ def status(config: ProjectLike = None) -> Status:
         ab=ab,
         no_outcome=[Unfinished(**row) for row in fetch(con, _NO_OUTCOME)],
         windows=windows,
-        unlabelled=rescued - windows,
+        unlabelled=unlabelled,
         spend=spend_by_role(con),
         cap=project.config.budget.per_day,
         drift=drift(con),

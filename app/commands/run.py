@@ -1,0 +1,86 @@
+"""`switchpoint run`: every stage in turn."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from switchpoint.commands import collect
+from switchpoint.schemas.errors import UserError
+from switchpoint.terminal import cell, emit, say, table
+
+if TYPE_CHECKING:
+    from switchpoint.flows.pipeline import Ran
+    from switchpoint.stages.project import Project
+
+add_arguments = collect.add_arguments
+
+
+def main(args: argparse.Namespace) -> int:
+    from switchpoint.flows.pipeline import run
+    from switchpoint.flows.spending import exit_status, spend
+    from switchpoint.stages.project import Project
+
+    project = Project.open(args.config)
+    if args.dry_run:
+        emit(args, _plans(project, args.limit, args.retry), _render_plans)
+        return 0
+    if project.config.agent:
+        collect.confirm_stale(project, args)
+    result = spend(run, project, args.until, limit=args.limit, retry=args.retry)
+    emit(args, result, render)
+    collect.report_halt(result.halt, result.halt_kind)
+    return exit_status(result.halt_kind)
+
+
+def render(ran: Ran) -> None:
+    from switchpoint.flows.pipeline import BACKLOG
+
+    for stage, result in ran.results.items():
+        say(f"\n== {stage}", "bold")
+        _command("label" if stage == BACKLOG else stage).render(result)
+    say("\n== summary", "bold")
+    rows = [(row.stage, row.status, row.seconds, row.spent) for row in ran.stages]
+    table(("stage", "status", "seconds", "spent"), rows)
+    say(f"This run spent {cell(ran.spent)}.")
+
+
+def _command(stage: str) -> Any:
+    return importlib.import_module(f"switchpoint.commands.{stage}")
+
+
+def _plans(project: Project, limit: int | None, retry: bool) -> dict[str, Any]:
+    """Each spending stage's plan. The later ones know only the pairs that are stored now."""
+    from switchpoint.flows.pipeline import stages_of
+    from switchpoint.stages.projection import project_collect
+
+    stages, plans = stages_of(project), dict[str, Any]()
+    if "collect" in stages:
+        plans["collect"] = project_collect(project, limit=limit, retry=retry)
+        if plans["collect"].stale or not project.setup().cheap_version:
+            return plans
+    for stage in ("label", "shadow", "evaluate"):
+        if stage in stages:
+            planner = getattr(
+                importlib.import_module(f"switchpoint.stages.{stage}"), f"plan_{stage}"
+            )
+            try:
+                plans[stage] = planner(project, limit=limit)
+            except UserError as error:
+                plans[stage] = str(error)
+    return plans
+
+
+def _render_plans(plans: dict[str, Any]) -> None:
+    for stage, plan in plans.items():
+        if stage == "collect":
+            collect.render_projection(plan)
+            continue
+        say(f"\n== {stage}, on the pairs stored so far", "bold")
+        if isinstance(plan, str):
+            say(plan)
+        else:
+            _command(stage).render_plan(plan)
+    if list(plans) == ["collect"]:
+        say("Labels and evaluation cost more; they can be projected once pairs are stored.")

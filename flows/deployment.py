@@ -1,0 +1,92 @@
+"""The nightly deployment: `run` on a cron schedule, served here or by the user's work pool."""
+
+import asyncio
+import signal
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from prefect import flow
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import PrefectException
+from prefect.runner import Runner
+from prefect.runtime import flow_run
+from prefect.schedules import Cron
+from prefect.states import Completed, State
+from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.urls import url_for
+
+from switchpoint.flows.backend import NO_ANALYTICS
+from switchpoint.flows.pipeline import Ran, run
+from switchpoint.flows.stopping import Stopper, deadline
+from switchpoint.flows.supervision import Ended, supervise
+from switchpoint.flows.timetable import Timetable
+from switchpoint.schemas.errors import UserError
+from switchpoint.stages.project import Project
+from switchpoint.stages.session import Session
+from switchpoint.storage.lock import LakeBusy
+
+
+@flow(name="switchpoint-run", persist_result=False, log_prints=False, retries=0)
+async def nightly(
+    config: str, limit: int | None = None, until: str | None = None, timezone: str = "UTC"
+) -> State[Any]:
+    """Collect, label, fit, evaluate and report. Each run reads the config and the tasks afresh."""
+    ended: Ended[Ran] = Ended()
+    with ended.catching():
+        project = Project.open(config)
+        # Counted from when the run was due, so that a night missed does not run by day.
+        due = flow_run.scheduled_start_time
+        end = deadline(until, due, ZoneInfo(timezone)) if until else None
+        if end and end <= datetime.now(UTC):
+            return Completed(name="Skipped", message=f"it was too late to be done by {until}")
+
+        async def stages(session: Session) -> Ran:
+            return await run(session, limit=limit)
+
+        await supervise("run", stages, project, Stopper(end), ended)
+    if isinstance(ended.error, LakeBusy):
+        return Completed(name="Skipped", message=str(ended.error))
+    return ended.state()
+
+
+def deployment_of(plan: Timetable) -> RunnerDeployment:
+    return RunnerDeployment.from_flow(
+        nightly,
+        name=plan.name,
+        schedule=Cron(plan.cron, timezone=plan.timezone),
+        paused=False,
+        parameters=plan.model_dump(include={"config", "limit", "until", "timezone"}),
+        work_pool_name=plan.work_pool,
+        job_variables={"env": NO_ANALYTICS} if plan.work_pool else None,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+def register(plan: Timetable) -> str:
+    """Create the deployment, or bring it up to date, and return its id."""
+    try:
+        return str(deployment_of(plan).apply())
+    except (PrefectException, RuntimeError, ValueError) as error:
+        hint = f"; does the work pool {plan.work_pool!r} exist?" if plan.work_pool else ""
+        raise UserError(f"Prefect refused the deployment: {error or repr(error)}{hint}") from None
+
+
+def page_of(deployment_id: str) -> str | None:
+    """Its address in Prefect's UI."""
+    return url_for("deployment", obj_id=deployment_id)
+
+
+def serve(plan: Timetable) -> None:
+    """Start the deployment's runs, one at a time, until Ctrl-C or SIGTERM."""
+    asyncio.run(_serve(plan))
+
+
+async def _serve(plan: Timetable) -> None:
+    # Paused on shutdown, the schedule would stay off after a restart that nobody watches.
+    runner = Runner(name="switchpoint", limit=1, pause_on_shutdown=False)
+    await runner.aadd_deployment(deployment_of(plan))
+    signal.signal(signal.SIGINT, runner.handle_sigterm)
+    with suppress(SystemExit):  # its answer to a signal that comes before it has started
+        await runner.start()

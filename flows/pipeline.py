@@ -1,0 +1,132 @@
+"""A night's work: every stage in turn, each as a Prefect task.
+
+Stages are imported when their turn comes: the first call need not wait for SciPy and Polars.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from switchpoint.schemas.errors import Halt, HaltKind, UserError
+from switchpoint.schemas.setup import TASK_FILE
+from switchpoint.stages.collect import plan_collect
+from switchpoint.stages.label import plan_label
+from switchpoint.stages.project import Project
+from switchpoint.stages.session import Session
+
+STAGES = {
+    "collect": "switchpoint.stages.collect:collect",
+    "label": "switchpoint.stages.label:label",
+    "records": "switchpoint.stages.records:records",
+    "fit": "switchpoint.stages.fit:fit",
+    "shadow": "switchpoint.stages.shadow:shadow",
+    "thresholds": "switchpoint.stages.thresholds:thresholds",
+    "evaluate": "switchpoint.stages.evaluate:evaluate",
+    "report": "switchpoint.report.page:report",
+}
+BACKLOG = "label backlog"
+
+
+class StageRun(BaseModel):
+    stage: str
+    status: Literal["done", "stopped", "failed", "skipped"]
+    seconds: float = 0.0
+    spent: float = 0.0
+    note: str | None = None
+
+
+class Ran(BaseModel):
+    """`results` holds what each stage returned, by its name; `halt` is the gravest stop."""
+
+    stages: list[StageRun] = []
+    results: dict[str, Any] = {}
+    spent: float = 0.0
+    halt: str | None = None
+    halt_kind: HaltKind | None = None
+
+
+def stages_of(project: Project) -> list[str]:
+    """The stages that this project has. Imported episodes need no collection."""
+    config = project.config
+    imported = project.setup().source != TASK_FILE and not (config.agent and config.tasks)
+    absent = {
+        "collect": imported,
+        "label": config.teacher is None,
+        "shadow": config.decider is None,
+        "thresholds": config.decider is None,
+    }
+    return [stage for stage in STAGES if not absent.get(stage)]
+
+
+async def run(session: Session, *, limit: int | None = None, retry: bool = False) -> Ran:
+    """A stage that stops leaves the later ones what is stored. `limit` holds for each stage."""
+    from switchpoint.flows.artifacts import publish_table
+
+    project, night = session.project, _Night(session)
+    stages = stages_of(project)
+    session.require(*(session.config.endpoints if "collect" in stages else ()))
+    if "collect" in stages and "label" in stages and _has_backlog(project):
+        # Collection goes on up to the cap, and would leave the teacher nothing night after night.
+        await night.run(BACKLOG, STAGES["label"], limit=limit)
+    for stage in stages:
+        options = {"limit": limit, "retry": retry} if stage == "collect" else {"limit": limit}
+        if stage == "label" and limit and BACKLOG in night.ran.results:
+            options["limit"] = limit - night.ran.results[BACKLOG].labelled
+        await night.run(stage, STAGES[stage], **options)
+    ran = night.ran
+    await publish_table("stages", "Stages of this run", [row.model_dump() for row in ran.stages])
+    ran.spent = session.purse.spent
+    if session.halt:
+        ran.halt, ran.halt_kind = session.halt.message, session.halt.kind
+    return ran
+
+
+def _has_backlog(project: Project) -> bool:
+    """Planning the collection also refuses a bad task file before the teacher is paid."""
+    return plan_label(project, limit=1).pairs > 0 and not plan_collect(project).stale
+
+
+class _Night:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.ran = Ran()
+
+    async def run(self, name: str, path: str, **options: Any) -> None:
+        from switchpoint.flows.supervision import as_task, halt_in
+
+        session = self.session
+        session.go_on()
+        stage = await asyncio.to_thread(resolve_name, path)
+        spends = inspect.iscoroutinefunction(stage)
+        if (halt := session.brake.halt) and (spends or not halt.planned):
+            self.ran.stages.append(StageRun(stage=name, status="skipped", note=halt.message))
+            return
+        row, began, before = StageRun(stage=name, status="done"), time.time(), session.purse.spent
+        session.progress.begin(name, None)
+        try:
+            result = await as_task(name, session, lambda: self._call(stage, spends, options))
+            self.ran.results[name], halt = result, halt_in(result)
+            row.status = "stopped" if halt else "done"
+        except (Halt, UserError) as error:
+            if isinstance(error, UserError) and name == "collect":
+                raise
+            halt = error if isinstance(error, Halt) else Halt(f"{name}: {error}", "endpoint")
+            row.status = "stopped" if halt.planned else "failed"
+        session.note(halt)
+        row.note = halt and session.journal.redact(halt.message)
+        row.seconds, row.spent = (
+            round(time.time() - began, 1),
+            round(session.purse.spent - before, 9),
+        )
+        self.ran.stages.append(row)
+
+    async def _call(self, stage: Callable[..., Any], spends: bool, options: dict[str, Any]) -> Any:
+        if spends:
+            return await stage(self.session, **options)
+        await self.session.flush()
+        return await asyncio.to_thread(stage, self.session.project)  # signals stay heard
