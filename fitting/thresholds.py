@@ -71,8 +71,7 @@ def fit_safe(
         return _qualified(decisions, bins, max(shown, key=lambda cut: cut.gain).threshold)
     promising = [cut for cut in cuts if cut.gain > 0]
     if not promising:
-        reason = _shortfall(bins[-1], allowance) + "; more data like this would not change that"
-        return Threshold(bins=bins, reason=reason)
+        return _losing(decisions, bins, allowance, shown=not cuts)
     level = risk / min(BINS, len(np.unique(decisions.confidence)))  # more data brings more bins
     growth, best = min((cut.evidence.growth_needed(level), cut.threshold) for cut in promising)
     return _undecided(decisions, bins, best, growth)
@@ -218,6 +217,18 @@ def _undecided(decisions: Decisions, bins: list[Bin], best: float, growth: float
     return Threshold(bins=bins, more_tasks=more, reason=f"{reason}about {more:,} more might")
 
 
+def _losing(decisions: Decisions, bins: list[Bin], allowance: float, shown: bool) -> Threshold:
+    """No edge gains. A small sample has wide bins, though, which may hide a better top."""
+    reason, count = _shortfall(bins[-1], allowance), len(decisions.confidence)
+    if count < BINS * MIN_BIN and decisions.confidence.max() > bins[-1].lowest:
+        more = math.ceil((BINS * MIN_BIN / count - 1) * len(np.unique(decisions.cluster)))
+        reason += f"; about {more:,} more tasks would show whether its most confident tenth pays"
+        return Threshold(bins=bins, reason=reason, more_tasks=more)
+    if shown:
+        return Threshold(bins=bins, reason=f"{reason}; more data is unlikely to change that")
+    return Threshold(bins=bins, reason=f"{reason}; more data helps only if that was bad luck")
+
+
 def _record(decisions: Decisions, threshold: float) -> str:
     taken = decisions.confidence >= threshold
     return (
@@ -228,6 +239,6 @@ def _record(decisions: Decisions, threshold: float) -> str:
 
 def _shortfall(top: Bin, allowance: float) -> str:
     return (
-        f"right in {top.accuracy:.1%} of its {top.decisions:,} most confident decisions, "
-        f"and must beat {top.llm_accuracy - allowance:.1%} to pay"
+        f"right in {top.accuracy:.2%} of its {top.decisions:,} most confident decisions, "
+        f"and needs {top.llm_accuracy - allowance:.2%} to pay"
     )

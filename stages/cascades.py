@@ -8,6 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from switchpoint.fitting.candidates import CHEAP
 from switchpoint.schemas.cascade import Cascade, Llm
 from switchpoint.schemas.evaluation import Scoreline
 from switchpoint.schemas.policy import Candidate
@@ -35,17 +36,23 @@ async def trial(
     strong: Candidate,
     handoff: Candidate | None,
 ) -> list[Candidate]:
-    """The cascades that passed: in front of Strong alone, and in front of the handoff."""
+    """The cascades that passed: in front of Strong, of the handoff, and of a Cheap that will do."""
     await session.flush()
     if (fitted := _thresholds_to_test(session.project)) is None:
         return []
-    alone = _Trial(fitted, measure, holds, strong, "cascade")
-    await alone.run("strong", {})
-    if handoff is None or handoff.id == strong.id:
-        return alone.passed
-    both = _Trial(fitted, measure, holds, handoff, "both")
-    await both.run("cheap", alone.best)
-    return alone.passed + both.passed
+    before_strong = _Trial(fitted, measure, holds, strong, "cascade")
+    await before_strong.run("strong", {})
+    passed = before_strong.passed
+    if handoff:
+        both = _Trial(fitted, measure, holds, handoff, "both")
+        await both.run("cheap", before_strong.best)
+        passed += both.passed
+    await measure(CHEAP)
+    if holds(CHEAP, strong):
+        before_cheap = _Trial(fitted, measure, holds, CHEAP, "cascade")
+        await before_cheap.run("cheap", {})
+        passed += before_cheap.passed
+    return passed
 
 
 def units(fitted: Thresholds, llm: Llm) -> list[dict[str, float]]:
@@ -106,12 +113,10 @@ class _Trial:
             asking=fitted.asking,
             thresholds=by_llm,
         )
-        lists = {llm: ", ".join(sorted(by_llm[llm])) for llm in sorted(by_llm)}
-        if self.family == "cascade":
-            name = f"cascade ({lists['strong']})"
-        else:
-            delegated = "; ".join(f"{llm.title()}: {points}" for llm, points in lists.items())
-            name = f"{self.base.name} + cascade ({delegated})"
+        lists = (f"{llm.title()}'s {', '.join(sorted(by_llm[llm]))}" for llm in sorted(by_llm))
+        name = f"delegate {'; '.join(lists)}"
+        if self.family == "both":
+            name = f"{self.base.name} + {name}"
         return self.base.model_copy(
             update={"name": name, "family": self.family, "cascade": cascade}
         )

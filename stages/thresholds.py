@@ -27,8 +27,9 @@ EPISODES_A_TASK_IS_WORTH = 10
 _DECISIONS = """
 SELECT
     point, confidence, correct, llm_correct, arm, gold IS NOT NULL AS has_gold, problem, needs,
-    llm_cost, decider_cost, success, key, "call", coalesce("group", task_id) AS cluster
-FROM decisions ORDER BY task_id, arm, repeat, "call", point
+    llm_cost, decider_cost, success, key, "call", coalesce("group", task_id) AS cluster, episodes
+FROM decisions JOIN (SELECT arm, count(*) AS episodes FROM shadows GROUP BY arm) USING (arm)
+ORDER BY task_id, arm, repeat, "call", point
 """
 
 
@@ -51,27 +52,40 @@ def thresholds(
         raise project.config.error("this [decider] has no shadow run yet; run `switchpoint shadow`")
     chosen = settings.model_copy(update={"rule": rule or settings.rule})
     worth = settings.task_worth or _default_worth(con)
-    episodes = dict(con.execute("SELECT arm, count(*) FROM shadows GROUP BY arm").fetchall())
-    points = []
-    for arm, rows in _by(fetch(con, _DECISIONS), lambda row: row["arm"]).items():
-        by_point = _by(rows, lambda row: row["point"])
-        fitted = {
-            name: _fit_stored(own, chosen, worth, saving, error_cost)
-            for name, own in by_point.items()
-        }
-        _count_savings(fitted, rows, episodes[arm])
-        points += fitted.values()
     result = Thresholds(
         rule=chosen.rule,
         decider=project.config.endpoint("decider").model,
         version=shadow_version(project.config),
         asking=settings.asking,
         task_worth=worth,
-        points=points,
+        points=fit_points(stored_decisions(con), chosen, worth, saving, error_cost),
     )
     if chosen == settings and saving is None and error_cost is None:
         project.lake.write(THRESHOLDS, result.model_dump_json(indent=2).encode())
     return result
+
+
+def stored_decisions(con: Connection) -> list[Json]:
+    return fetch(con, _DECISIONS)
+
+
+def fit_points(
+    decisions: Iterable[Json],
+    settings: Delegation,
+    worth: float | None,
+    saving: float | None = None,
+    error_cost: float | None = None,
+) -> list[Point]:
+    """Every point of some stored decisions, in front of each LLM."""
+    points: list[Point] = []
+    for rows in _by(decisions, lambda row: row["arm"]).values():
+        fitted = {
+            name: _fit_stored(own, settings, worth, saving, error_cost)
+            for name, own in _by(rows, lambda row: row["point"]).items()
+        }
+        _count_savings(fitted, rows)
+        points += fitted.values()
+    return points
 
 
 def is_shadowed(project: Project, con: Connection) -> bool:
@@ -207,7 +221,7 @@ def _why_unusable(rows: list[Json]) -> str:
     return "the LLM named no option and there is no gold label, so no choice can be judged"
 
 
-def _count_savings(points: dict[str, Point], rows: list[Json], episodes: int) -> None:
+def _count_savings(points: dict[str, Point], rows: list[Json]) -> None:
     """Fill in which calls the points take together, and what that would have saved."""
     saved: dict[str, float] = defaultdict(float)
     units: set[tuple[str, ...]] = set()
@@ -223,7 +237,7 @@ def _count_savings(points: dict[str, Point], rows: list[Json], episodes: int) ->
         point.calls = [list(unit) for unit in sorted(units) if name in unit]
         if point.calls:
             fees = sum(row["decider_cost"] or 0.0 for row in own)
-            point.saving_per_task = (saved[name] - fees) / episodes
+            point.saving_per_task = (saved[name] - fees) / rows[0]["episodes"]
         elif point.threshold is not None:
             point.reason += "; but it saves no call until the step's other choices qualify too"
 

@@ -98,7 +98,8 @@ def test_the_estimate_of_more_data_is_about_what_it_takes():
 def test_a_losing_point_is_not_promised_anything_by_more_data():
     fitted = fit_safe(bands((0.99, 200, 150)), 0.01, 1)
     assert (fitted.threshold, fitted.more_tasks) == (None, None)
-    assert "75.0%" in fitted.reason and "99.0%" in fitted.reason
+    assert "75.00%" in fitted.reason and "99.00%" in fitted.reason
+    assert fit_safe(bands((0.6, 10, 2), (0.99, 15, 15)), 0.01, 1).more_tasks == 175
 
 
 def test_the_safe_rule_crosses_an_unlucky_bin_but_not_one_that_is_shown_to_lose():
