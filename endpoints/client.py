@@ -98,12 +98,12 @@ class Client:
         size = len(messages) + len(jsontext.dumps(params))
         return read_reply(raw, self.role, size, _token_limit(settings))
 
-    def down(self) -> Halt | None:
+    def down(self, strikes: int = STRIKES) -> Halt | None:
         """Why there is no point in starting more work that needs this endpoint, if so."""
         if not self.strikes:
             return None
         last = self.strikes[-1]
-        if len(self.strikes) < STRIKES and last.reason != "unreachable":
+        if len(self.strikes) < strikes and last.reason != "unreachable":
             return None
         state = "refuses every request" if last.reason == "bad_request" else "is down"
         return Halt(f"{self} {state}: {last.detail}", "endpoint")

@@ -8,6 +8,7 @@ from switchpoint.endpoints.client import Client
 from switchpoint.endpoints.transport import Sink
 from switchpoint.policy.diagnostics import Evidence
 from switchpoint.policy.handover import hand_over, is_broken, mend
+from switchpoint.policy.toolcalls import adopt
 from switchpoint.rollouts.calls import Calls
 from switchpoint.rollouts.control import HALTED, RESTART, Delegate, EpisodeOver, Inspector, Route
 from switchpoint.rollouts.request import Request
@@ -195,8 +196,13 @@ class Episode:
     async def _ask(self, role: str, request: Request, sink: Sink | None) -> Reply | None:
         client = self.calls.client(role)
         sent = None
-        if self._foreign or self._broken:
+        fillers = self._delegate and (
+            client.endpoint.foreign_turn or client.endpoint.foreign_tool_call
+        )
+        if self._foreign or self._broken or fillers:
             messages = jsontext.loads(request.encoded)
+            if fillers:  # a delegated turn is foreign to the LLM too
+                messages = adopt(messages, client.endpoint)
             if self._foreign and self._route:
                 style, primer = self._route.style, self.evidence.primer
                 messages = hand_over(messages, self._foreign, style, client.endpoint, primer)

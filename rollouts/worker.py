@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from switchpoint.endpoints.brake import Brake
 from switchpoint.endpoints.budget import Purse
+from switchpoint.endpoints.client import STRIKES
 from switchpoint.rollouts.control import HALTED
 from switchpoint.rollouts.job import Bundle, Shard, Tally, Work
 from switchpoint.rollouts.runner import AGENT_ERROR, End, Runner
@@ -120,9 +121,11 @@ class Worker:
 
     def _halted(self, bundle: Bundle) -> bool:
         """Stop the run if one of the bundle's arms cannot finish: the other would be wasted."""
+        # An episode that met an outage before may be what provokes it, so it proves less.
+        strikes = FRUITLESS if any(work.ended for work in bundle.works) else STRIKES
         for work in bundle.works:
             for role in work.job.roles or ("cheap", "strong"):
-                if down := self._runner.clients[role].down():
+                if down := self._runner.clients[role].down(strikes):
                     self._brake.pull(down)
             if len(ends := self._fruitless.get(work.job.arm, [])) >= FRUITLESS:
                 last = f"{ends[-1].reason}: {ends[-1].detail}"

@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
 from switchpoint.schemas import jsontext
 
 Message = dict[str, Any]
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_DEEPEST = 200
 _ACTION_MARK = re.compile(r"^[ \t*]*Action\b[ \d*]*:", re.IGNORECASE | re.MULTILINE)
 
 
@@ -72,7 +75,9 @@ def parse_arguments(arguments: str) -> dict[str, Any] | None:
     """A tool call's arguments, or None unless they are a JSON object."""
     try:
         value = jsontext.loads(arguments)
-    except (ValueError, RecursionError):
+        if arguments.count("[") + arguments.count("{") > _DEEPEST:
+            orjson.dumps([[[[value]]]])  # orjson reads deeper nesting than it writes
+    except (ValueError, TypeError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from datetime import date
+from typing import NamedTuple
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -106,13 +107,15 @@ def plan_collect(
     config: ProjectLike = None, *, limit: int | None = None, retry: bool = False
 ) -> CollectPlan:
     """What `collect` would run. It writes nothing and calls no model."""
-    return _preview(Project.open(config), limit, retry)[0]
+    project = Project.open(config)
+    return _preview(project, project.connect(), limit, retry).plan
 
 
 async def collect(session: Session, *, limit: int | None = None, retry: bool = False) -> Collected:
     """Run up to `limit` pairs. `retry` also takes up episodes that were given up on."""
     project, before = session.project, session.purse.spent
-    plan, setup, changes = _preview(project, limit, retry)
+    con = project.connect()
+    plan, setup, changes = _preview(project, con, limit, retry)
     if plan.pairs:
         session.require(*ARMS)
         if not session.shards_at_once:
@@ -120,24 +123,26 @@ async def collect(session: Session, *, limit: int | None = None, retry: bool = F
     if plan.stale:
         log.warning("%s", plan.stale)
     project.lake.append(TASKS, changes)
-    del changes
-    project.update_setup(**setup.model_dump())
-    session.progress.begin("collect", plan.pairs)
-    tally = await _play(session, limit, retry, None) if plan.pairs else Tally()
+    project.lake.append(SETUPS, [setup.model_dump()] if setup else [])
+    tally = Tally()
+    if plan.pairs:
+        session.progress.begin("collect", plan.pairs)
+        tally = await _play(session, con)
+        con = project.connect()
     if not tally.halt and any(ending == "no_outcome" for _, ending, _ in tally.endings):
-        again = await _play(session, None, False, session.run_id)  # outages often pass
-        tally.add(again)
+        if outages := _list_pending(project, con, None, False, session.run_id):
+            session.progress.begin("collect again", outages)  # outages often pass
+            tally.add(await _play(session, con))
+            con = project.connect()
         tally.halt = tally.halt or _never_answered(session)
         session.note(tally.halt)
-    con = project.connect()
-    _list_pending(project, con, None, False, None)
     return Collected(
         planned=plan,
         episodes=tally.episodes,
         spent=session.purse.spent - before,
         ab=ab_counts(con),
         no_outcome=no_outcomes(con),
-        pending=scalar(con, "SELECT count(*) FROM pending"),
+        pending=_list_pending(project, con, None, False, None),
         halt=tally.halt.message if tally.halt else None,
         halt_kind=tally.halt.kind if tally.halt else None,
     )
@@ -164,11 +169,14 @@ def _never_answered(session: Session) -> Halt | None:
     return None
 
 
-def _preview(
-    project: Project, limit: int | None, retry: bool
-) -> tuple[CollectPlan, Setup, pa.Table]:
-    """The plan, with the setup and the task rows that a collection would store first."""
-    con = project.connect()
+class _Preview(NamedTuple):
+    plan: CollectPlan
+    setup: Setup | None  # to store first, if it is new
+    changes: pa.Table  # rows of `tasks`, likewise
+
+
+def _preview(project: Project, con: Connection, limit: int | None, retry: bool) -> _Preview:
+    """Make `con` show the lake as a collection would begin it, with the table `pending`."""
     stored = project.setup(con)
     wanted = wanted_setup(project.config, stored)
     changes = task_changes(project, con, collecting=True)
@@ -195,7 +203,8 @@ def _preview(
     pairs, *by_arm = con.execute(query).fetchall()[0]
     tasks = scalar(con, "SELECT count(*) FROM tasks")
     episodes = dict(zip(ARMS, by_arm, strict=True))
-    return CollectPlan(tasks=tasks, pairs=pairs, episodes=episodes, stale=stale), wanted, changes
+    plan = CollectPlan(tasks=tasks, pairs=pairs, episodes=episodes, stale=stale)
+    return _Preview(plan, None if wanted == stored else wanted, changes)
 
 
 def _pretend(con: Connection, table: str, rows: pa.Table) -> None:
@@ -210,8 +219,8 @@ def _pretend(con: Connection, table: str, rows: pa.Table) -> None:
 
 def _list_pending(
     project: Project, con: Connection, limit: int | None, retry: bool, run_id: str | None
-) -> None:
-    """Fill the table `pending`; with `run_id`, only with what met an outage in that run."""
+) -> int:
+    """Fill and count the table `pending`; with `run_id`, only with that run's outages."""
     today = now().date()
     parameters = {
         "repeats": project.config.repeats,
@@ -222,19 +231,15 @@ def _list_pending(
         "run_id": run_id,
         "limit": limit,
     }
-    con.execute(_PENDING, parameters)
+    return int(scalar(con, _PENDING, parameters))
 
 
-async def _play(session: Session, limit: int | None, retry: bool, run_id: str | None) -> Tally:
-    con = session.project.connect()
-    _list_pending(session.project, con, limit, retry, run_id)
+async def _play(session: Session, con: Connection) -> Tally:
     usual = scalar(
         con,
         """SELECT avg(cost) FILTER (arm = 'cheap') + avg(cost) FILTER (arm = 'strong')
         FROM episodes WHERE ending <> 'no_outcome'""",
     )
-    if run_id:
-        session.progress.begin("collect again", scalar(con, "SELECT count(*) FROM pending"))
     return await session.play(_pairs(con), usual_cost=usual, vetted=True)
 
 

@@ -48,19 +48,21 @@ class Project:
         rows = fetch(con or self.connect(), "SELECT * EXCLUDE (stored_at) FROM setup")
         return Setup(**rows[0]) if rows else Setup()
 
-    def update_setup(self, **changes: object) -> Setup:
+    def update_setup(self, con: Connection | None = None, /, **changes: object) -> Setup:
         """Make these versions the current ones."""
-        before = self.setup()
+        before = self.setup(con)
         after = Setup.model_validate(before.model_dump() | changes)
         if after != before:
             self.lake.append(SETUPS, [after.model_dump()])
         return after
 
-    def store_prices(self, endpoints: dict[str, Endpoint] | None = None) -> None:
+    def store_prices(
+        self, endpoints: dict[str, Endpoint] | None = None, con: Connection | None = None
+    ) -> None:
         """Keep prices in the lake, for other DuckDB clients and for when a model is replaced."""
         stored = fetch(
-            database.connect(self.lake),
-            "SELECT * EXCLUDE (stored_at) FROM stored_prices "
+            con or self.connect(),
+            "SELECT * EXCLUDE (stored_at) FROM stored_prices WHERE year(stored_at) < 9999 "
             "QUALIFY row_number() OVER (PARTITION BY role, model ORDER BY stored_at DESC) = 1",
         )
         priced = (endpoints or self.config.endpoints).items()
@@ -85,11 +87,12 @@ class Project:
         if not self.lake.exists():
             return Setup()
         self.recover()
-        self.store_prices()
-        setup = self.update_setup(**self.free_settings())
+        con = self.connect()
+        self.store_prices(con=con)
+        setup = self.update_setup(con, **self.free_settings())
         filed = self.config.tasks and (self.config.root / self.config.tasks).exists()
         if filed and setup.source == TASK_FILE and setup.cheap_version:
-            self.lake.append(TASKS, task_changes(self, self.connect(), collecting=False))
+            self.lake.append(TASKS, task_changes(self, con, collecting=False))
         return setup
 
     def free_settings(self) -> Json:

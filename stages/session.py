@@ -208,11 +208,11 @@ async def open_session(config: ProjectLike = None, command: str = "") -> AsyncIt
     lake = project.lake
     with exclusive(lake):
         journal.recover(lake)
-        project.store_prices()
+        charges = _take_stock(project)
         run = {"run_id": new_id(), "command": command, "started_at": now()}
         lake.append(RUNS, [run | {"status": "started"}])
         cap = project.config.budget.per_day
-        buyer = Buyer(project.config, lake, str(run["run_id"]), cap, recent_charges(project))
+        buyer = Buyer(project.config, lake, str(run["run_id"]), cap, charges)
         session = Session(project, buyer)
         ending: Json = {"status": "failed", "message": "interrupted"}
         try:
@@ -232,7 +232,13 @@ async def open_session(config: ProjectLike = None, command: str = "") -> AsyncIt
             compact(lake)
 
 
-def recent_charges(project: Project) -> list[tuple[float, float]]:
+def _take_stock(project: Project) -> list[tuple[float, float]]:
+    con = project.connect()
+    project.store_prices(con=con)
+    return recent_charges(project, con)
+
+
+def recent_charges(project: Project, con: Connection | None = None) -> list[tuple[float, float]]:
     """What counts against the cap now, as (Unix time, amount), oldest first."""
     query = "SELECT epoch(minute), amount FROM charges WHERE minute >= ? ORDER BY minute"
-    return project.connect().execute(query, [now() - timedelta(seconds=DAY)]).fetchall()
+    return (con or project.connect()).execute(query, [now() - timedelta(seconds=DAY)]).fetchall()
