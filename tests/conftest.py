@@ -14,3 +14,10 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """Shorten the waits between attempts, and for a replayed call's siblings."""
+    monkeypatch.setattr("switchpoint.endpoints.client.FIRST_WAIT", 0.002)
+    monkeypatch.setattr("switchpoint.rollouts.tape.SIBLING_SECONDS", 0.1)
