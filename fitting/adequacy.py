@@ -54,8 +54,11 @@ class Band:
 
 
 def calibration(predicted: Floats, observed: Floats) -> list[Band]:
-    """Up to ten bands of 20 tasks or more, which never split a tie. `observed` lies in [0, 1]."""
-    bands = min(max(len(predicted) // 20, 1), 10)
+    """Bands of 15 or so tasks and up, ten at most, with no tie split.
+
+    `observed` lies in [0, 1].
+    """
+    bands = min(max(len(predicted) // 15, 1), 10)
     cuts = np.quantile(predicted, np.arange(1, bands) / bands, method="lower")
     band = np.searchsorted(cuts, predicted)
     return [_band(predicted[band == b], observed[band == b]) for b in np.unique(band)]

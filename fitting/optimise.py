@@ -66,7 +66,7 @@ def maximise(
             value, scores, hessian = likelihood(point)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return np.inf, np.ones_like(point), np.eye(len(point)), scores  # the step is refused
-        loss = 0.5 * ridge @ point**2 - value
+        loss = float(0.5 * ridge @ point**2) - value
         return loss, ridge * point - scores.sum(axis=1), np.diag(ridge) - hessian, scores
 
     def has_met_known(point: Floats) -> bool:
@@ -92,4 +92,4 @@ def maximise(
         return known
     loss, gradient, information, scores = evaluate(result.x.tobytes())
     steepest = float(np.abs(gradient).max() / weight)
-    return Optimum(result.x, float(loss), steepest, int(result.nit), scores, information)
+    return Optimum(result.x, loss, steepest, int(result.nit), scores, information)

@@ -143,7 +143,7 @@ class _Problem:
         weights = self.timing.unpack(timing.point)[0]
         shares = np.zeros(len(w))
         shares[self.fired] = weights / weights.sum()
-        w[(shares < EDGE) | (shares > 1 - EDGE)] = np.nan
+        w[(shares < EDGE) | (shares > 1 - EDGE) | (w > 0.5)] = np.nan  # no weight can vary more
         if len(set(self.incidence.solved)) < 2:
             gamma[:] = np.nan
         if separated or not (self.records.kind == "interval").any():

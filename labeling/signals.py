@@ -65,7 +65,7 @@ def review(
 
 def accumulate(signals: pl.DataFrame, episodes: int, names: Sequence[str]) -> pl.DataFrame:
     """A row an episode and a column a diagnostic, holding U(1) … U(C). A missing value adds 0."""
-    rows = pl.select(row=pl.int_range(episodes, dtype=signals["row"].dtype))
+    rows = pl.select(row=pl.int_range(episodes, dtype=pl.get_index_type()))
     sums = pl.col("values").list.eval(pl.element().fill_null(0.0).cum_sum())
     columns = []
     for name in names:

@@ -11,12 +11,12 @@ from switchpoint.labeling import signals
 from switchpoint.labeling.records import to_records
 from switchpoint.labeling.task_features import feature_columns
 from switchpoint.schemas import jsontext
+from switchpoint.schemas.clock import now
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.model import KINDS
 from switchpoint.schemas.training import Counts, Manifest, Recipe
 from switchpoint.storage.database import Connection, fetch, scalar
-from switchpoint.storage.lake import now
 
 _INPUTS = ("setups", "tasks", "episodes", "outcome_corrections", "labels", "window_corrections")
 _PAIRS = """
@@ -31,9 +31,9 @@ _PAIRS = """
         )) IS TRUE AS wanted
     FROM pairs p
     JOIN tasks t ON t.task_id = p.task_id
-    JOIN episodes e ON e.key = p.cheap_key
+    JOIN episodes e ON e.key = p.cheap_key AND e.arm = 'cheap'
     LEFT JOIN windows_by($teacher) w ON w.task_id = p.task_id AND w.repeat = p.repeat
-    WHERE $split IS NULL OR p.split = $split
+    WHERE $split IS NULL OR e.split = $split
 """
 
 

@@ -1,4 +1,4 @@
-"""The data of the pair browser: a list of the pairs, and as many trajectories as there is room for."""
+"""The data of the pair browser: a list of pairs, and the trajectories that there is room for."""
 
 import base64
 import gzip
@@ -64,10 +64,11 @@ def browser(con: Connection, pairs: pl.DataFrame, model: Model | None, room: int
 
 
 def _by_interest(pairs: pl.DataFrame) -> pl.DataFrame:
-    """Marked pairs come four times as often as each other outcome, so that any prefix has them all."""
+    """Outcomes take turns, so that any prefix has each; pairs with a label get four turns."""
     marked = pl.col("status").is_not_null()
+    ordered = pairs.sort(pl.col("a").is_null(), maintain_order=True)
     turn = pl.int_range(pl.len()).over("ab", marked) / pl.when(marked).then(4).otherwise(1)
-    return pairs.sort(turn, ~marked, "ab", maintain_order=True)
+    return ordered.sort(turn, ~marked, pl.col("ab") != "01", "ab", maintain_order=True)
 
 
 def _index(listed: pl.DataFrame) -> str:

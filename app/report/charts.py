@@ -40,7 +40,7 @@ def guide(x: Values, y: Values, name: str = "") -> Json:
     return line(x, y, GREY, name, dash="dot", width=1.5) | {"hoverinfo": "skip"}
 
 
-def dots(x: Values, y: Values, colour: str, name: str = "", **style: Any) -> Json:
+def dots(x: Values, y: Values, colour: str, name: str = "", /, **style: Any) -> Json:
     return _trace(x, y, name) | {
         "mode": "markers",
         "marker": {"color": colour, "size": 9} | style,

@@ -118,7 +118,7 @@ def spend_section(con: Connection) -> Section:
 
 def _daily(con: Connection, measure: str) -> Panel:
     query = f"""
-        SELECT role, list(day::VARCHAR ORDER BY day) AS days, list({measure} ORDER BY day) AS amounts
+        SELECT role, list(day::VARCHAR) AS days, list({measure}) AS amounts
         FROM spend GROUP BY role ORDER BY role
     """
     traces = [
@@ -142,7 +142,12 @@ def windows_section(pairs: pl.DataFrame) -> Section:
     marked = rescued.filter(status="ok")
     if rescued.is_empty():
         return Section("windows", "Windows", "There is no training pair with AB=01 to mark.")
-    panels = [Panel("What became of each training AB=01 pair", bars=_statuses(rescued))]
+    caption = (
+        "A pair with no window counts over its whole episode. "
+        "`switchpoint audit` ranks the windows that deserve a second look."
+    )
+    title = f"The {counted(len(rescued), 'training pair')} with AB=01"
+    panels = [Panel(title, caption, bars=_statuses(rescued))]
     if marked.is_empty():
         return Section("windows", "Windows", "No pair has a usable window yet.", panels)
     a, b, c = (marked[name].to_numpy() for name in "abc")
@@ -179,7 +184,14 @@ def _statuses(rescued: pl.DataFrame) -> list[Bar]:
         .otherwise(pl.col("status").fill_null("unlabelled").str.to_titlecase())
     )
     tally = rescued.group_by(status.alias("name"), ok=pl.col("status").eq_missing("ok")).len()
-    return [
-        Bar(name, n, n / len(rescued), "" if ok else "no window", "window" if ok else "grey")
+    rows = [
+        (name, n, "window" if ok else "grey")
         for name, ok, n in tally.sort("ok", "len", "name", descending=True).rows()
     ]
+    if len(marked := rescued.filter(status="ok")):
+        first, whole = marked["a"] == 1, marked["b"] == marked["c"]
+        rows += [
+            ("Windows from checkpoint 1", first.sum(), "plain"),
+            ("Windows over the whole episode", (first & whole).sum(), "plain"),
+        ]
+    return [Bar(name, n, n / len(rescued), tone=tone) for name, n, tone in rows]

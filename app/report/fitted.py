@@ -33,7 +33,7 @@ def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
         if model.records["interval"]
         else "None is an interval, so the weights say nothing yet."
     )
-    notes = [*model.warnings]
+    notes = [*model.warnings, *training.manifest.warnings]
     if left_out := [f"{name} ({why})" for name, why in training.manifest.left_out.items()]:
         notes.append(f"Diagnostics left out: {', '.join(left_out)}.")
     if stale:
@@ -41,17 +41,20 @@ def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
             "The lake and the config now give other records than this model's. "
             "`switchpoint records` and `switchpoint fit` bring it up to date."
         )
-    return Section("model", "Model", finding, [_weights(model), _coefficients(model)], notes=notes)
+    return Section(
+        "model", "Model", finding, [_weights(model, shares), _coefficients(model)], notes=notes
+    )
 
 
-def _weights(model: Model) -> Panel:
+def _weights(model: Model, shares: dict[str, float]) -> Panel:
     """Intervals are symmetric in the log odds of a weight, which keeps them inside 0 to 1."""
     names = sorted(model.w, key=lambda name: model.w[name])
     w = np.array([model.w[name] for name in names])
     errors = np.array([model.standard_errors.w[name] or 0.0 for name in names])
     reach = Z * errors / np.maximum(w * (1 - w), 1e-12)
+    labels = [f"{charts.label(name)} ({shares[name]:.0%}) " for name in names]
     symbols = ["circle" if error else "circle-open" for error in errors]
-    trace = charts.dots(w, map(charts.label, names), charts.STRONG, symbol=symbols)
+    trace = charts.dots(w, labels, charts.STRONG, symbol=symbols)
     trace["error_x"] = charts.whiskers(
         w, expit(logit(w) - reach), expit(logit(w) + reach), charts.STRONG
     )
@@ -59,7 +62,10 @@ def _weights(model: Model) -> Panel:
     chart = charts.figure(
         [trace], x, charts.axis("", type="category"), height=max(200, 90 + 30 * len(w))
     )
-    caption = "Risk is the weighted sum of these signals so far. Lines are 95% intervals."
+    caption = (
+        "Risk is the weighted sum of these signals so far; each one's share of it is in brackets. "
+        "Lines are 95% intervals."
+    )
     if not errors.all():
         caption += " An open dot has none: it lies at a boundary, or the records do not fix it."
     return Panel("Weights of the diagnostics", caption, chart)
@@ -127,25 +133,28 @@ def _calibration(model: Model, theta: Parameters, pairs: pl.DataFrame) -> Panel:
 
 
 def _threshold_curve(theta: Parameters, timed: Records) -> Panel:
-    """Each record's risks are rescaled to the average task, so that one curve describes them all."""
+    """Each record's risks are rescaled to the average task, so that one curve describes all."""
     location = theta.beta[0] + timed.x @ theta.beta[1:]
     centre = np.average(location, weights=timed.weight)
     scale = np.exp(np.clip(centre - location, -50, 50))
     low, high = timed.lower @ theta.w * scale, timed.upper @ theta.w * scale
-    reach = np.quantile(np.maximum(low, high), 0.97)
+    reach = min(np.quantile(np.maximum(low, high), 0.97), np.exp(min(centre + 3 * theta.s, 700)))
     closed = (timed.kind == "interval") & (high > low)
     starts, ends, cdf = turnbull(low, np.where(closed, high, np.inf), timed.weight)
     known = np.isfinite(ends)
     steps_x = np.c_[starts, ends][known].ravel()
     steps_y = np.c_[np.r_[0, cdf[:-1]], cdf][known].ravel()
     last = reach if known.all() else starts[-1]  # the records say nothing beyond it
-    steps_x, steps_y = np.r_[0, steps_x, max(last, *steps_x)], np.r_[0, steps_y, max(0, *steps_y)]
+    steps_x, steps_y = (
+        np.r_[0, steps_x, steps_x.max(initial=last)],
+        np.r_[0, steps_y, steps_y.max(initial=0)],
+    )
     grid = np.linspace(reach / 200, reach, 200)
     fitted = ndtr((np.log(grid) - centre) / theta.s)
     chart = charts.figure(
         [
-            charts.line(steps_x.round(5), steps_y.round(4), charts.WINDOW, "nonparametric"),
-            charts.line(grid.round(5), fitted.round(4), charts.STRONG, "fitted"),
+            charts.line(steps_x, steps_y.round(4), charts.WINDOW, "nonparametric"),
+            charts.line(grid, fitted.round(4), charts.STRONG, "fitted"),
         ],
         charts.axis("cumulative risk, for an average task", range=[0, reach]),
         charts.share_axis("chance that a handoff is due", range=[0, 1.02]),

@@ -4,7 +4,6 @@ import base64
 import hashlib
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import TypeVar
 
 import jinja2
 import polars as pl
@@ -15,21 +14,21 @@ from switchpoint.report import collection, fitted, verdict
 from switchpoint.report.browser import browser, pack
 from switchpoint.report.parts import Section
 from switchpoint.schemas import jsontext
+from switchpoint.schemas.clock import now
 from switchpoint.schemas.errors import UserError
-from switchpoint.schemas.evaluation import EVALUATION_NAME, Evaluated
+from switchpoint.schemas.evaluation import Evaluated
 from switchpoint.schemas.model import Model
-from switchpoint.schemas.thresholds import THRESHOLDS, Thresholds
+from switchpoint.stages.evaluate import load_evaluation
 from switchpoint.stages.fit import load_model
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.records import load
+from switchpoint.stages.thresholds import load_thresholds
 from switchpoint.stages.training_set import TrainingSet, assemble, read_pairs, recipe_of
-from switchpoint.storage.lake import now
 from switchpoint.terminal import safe
 
 REPORT_NAME = "report.html"
 MOST_BYTES = 9_500_000
 
-Document = TypeVar("Document", bound=BaseModel)
 _HERE = Path(__file__).parent
 
 
@@ -53,7 +52,7 @@ def report(
             f"{project.lake}: there is no lake to report on; `switchpoint run` makes one"
         )
     setup, model = project.sync(), load_model(project)
-    evaluated = _document(project, EVALUATION_NAME, Evaluated)
+    evaluated = load_evaluation(project)
     with project.connect() as con:
         pairs = read_pairs(con, None, setup.teacher_version)
         fresh = assemble(con, recipe_of(project.config))
@@ -69,7 +68,7 @@ def report(
             "simulated": (setup.cheap_model or "").startswith("simulated-"),
             "written": now(),
             "snapshot": model and model.snapshot,
-            "verdict": evaluated and evaluated.verdict,
+            "headline": verdict.headline(evaluated),
             "tiles": collection.headline_tiles(con, pairs),
             "pairs": len(pairs),
             "sections": sections,
@@ -100,19 +99,11 @@ def _model_sections(
 
 
 def _closing_sections(project: Project, evaluated: Evaluated | None) -> list[Section]:
-    thresholds = _document(project, THRESHOLDS, Thresholds)
+    thresholds = load_thresholds(project)
     delegation = (
         [verdict.delegation_section(thresholds)] if thresholds and thresholds.points else []
     )
     return [*delegation, verdict.verdict_section(evaluated)]
-
-
-def _document(project: Project, name: str, kind: type[Document]) -> Document | None:
-    text = project.lake.read(name)
-    try:
-        return kind.model_validate_json(text) if text else None
-    except ValueError:
-        raise UserError(f"{project.lake.path(name)}: this file is damaged; remove it") from None
 
 
 def _assets(sections: list[Section]) -> jsontext.Json:

@@ -15,8 +15,8 @@ def delegation_section(thresholds: Thresholds) -> Section:
     points = sorted(thresholds.points, key=lambda point: -point.decisions)
     delegated = sum(point.threshold is not None for point in points)
     finding = (
-        f"The decision model may answer at {delegated} of {counted(len(points), 'decision point')}, "
-        "where its confidence reaches the threshold."
+        f"The decision model may answer at {delegated} of {counted(len(points), 'decision point')}"
+        ", where its confidence reaches the threshold."
     )
     notes = [f"The {MOST_POINTS} busiest are shown; `switchpoint thresholds` lists them all."]
     panels = [_decision_point(point) for point in points[:MOST_POINTS]]
@@ -55,6 +55,16 @@ def _decision_point(point: Point) -> Panel:
     return Panel(title, caption, charts.figure([llm, decider], x, y, **marks))
 
 
+def headline(found: Evaluated | None) -> tuple[str, str]:
+    """The page's title and the sentence under it."""
+    if found is None or found.verdict is None:
+        return "When should Cheap hand over to Strong?", "No policy has been evaluated yet."
+    title, test = found.verdict.headline, found.test
+    if found.verdict.kind == "route" and test and test.strong_cost and test.saving.value > 0:
+        title += f", and spend {test.saving.value / test.strong_cost:.0%} less than Strong alone"
+    return title, found.verdict.reason
+
+
 def verdict_section(found: Evaluated | None) -> Section:
     if found is None or found.verdict is None:
         finding = "No policy has been evaluated yet. `switchpoint evaluate` measures handoffs."
@@ -63,7 +73,7 @@ def verdict_section(found: Evaluated | None) -> Section:
     panels = [_frontier(dev, found)] if dev else []
     if found.test:
         panels.append(_test_table(found.test, found))
-    finding = f"{found.verdict.headline} {found.verdict.reason}"
+    finding = f"{found.verdict.headline}. {found.verdict.reason}"
     return Section("verdict", "Verdict", finding, panels, _tiles(found), found.notes)
 
 

@@ -6,6 +6,7 @@ import pytest
 from support.written_lake import WrittenLake
 
 from switchpoint.cli import main
+from switchpoint.schemas.clock import now
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.tables.core import RUNS
 from switchpoint.stages.fit import fit, fit_file
@@ -18,7 +19,6 @@ from switchpoint.stages.records import (
     records,
 )
 from switchpoint.storage.compaction import compact
-from switchpoint.storage.lake import now
 
 
 @pytest.fixture

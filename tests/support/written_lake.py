@@ -2,11 +2,11 @@
 
 import json
 
+from switchpoint.schemas.clock import now
 from switchpoint.schemas.tables.core import CALLS, EPISODES, OUTCOME_CORRECTIONS, TASKS
 from switchpoint.schemas.tables.labels import LABELS, WINDOW_CORRECTIONS
 from switchpoint.schemas.task import Task
 from switchpoint.stages.project import Project
-from switchpoint.storage.lake import now
 
 ENDINGS = {"0": "failure", "1": "success", "-": "no_outcome"}
 
