@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import orjson
@@ -51,6 +51,7 @@ class Drop:
 
 def completion(reply: Reply, request: Json) -> Json:
     """The body that answers `request` with `reply`; the same for the same two."""
+    reply = _within_limit(reply, request.get("max_tokens") or request.get("max_completion_tokens"))
     prompt = orjson.dumps([request.get("messages"), request.get("tools")])
     stamp = hashlib.sha256(prompt + str(request.get("model")).encode()).hexdigest()[:12]
     calls = [_tool_call(f"call_{stamp}{i}", *call) for i, call in enumerate(reply.calls)]
@@ -90,6 +91,13 @@ def chunks(body: Json, *, usage: bool) -> Iterator[Json]:
     yield {**head, "choices": [{**last, "delta": {}}]}
     if usage:
         yield {**head, "choices": [], "usage": body["usage"]}
+
+
+def _within_limit(reply: Reply, tokens: int | None) -> Reply:
+    if not tokens or not reply.content or len(reply.content) <= tokens * _CHARACTERS_A_TOKEN:
+        return reply
+    content = reply.content[: tokens * _CHARACTERS_A_TOKEN]
+    return replace(reply, content=content, calls=(), finish_reason="length")
 
 
 def _deltas(message: Json) -> Iterator[Json]:
