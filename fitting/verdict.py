@@ -53,6 +53,8 @@ class Findings:
     doubt: Question | None
     """Set if the development split was too small to accept a rule that may well pay."""
     test: Comparison | None
+    forked: bool = True
+    """False where handoffs that keep Cheap's work could not be measured."""
 
 
 def groups_needed(variance: float, room: float) -> int:
@@ -120,6 +122,7 @@ def findings(
     selected: Candidate,
     doubt: Question | None,
     test: Comparison | None,
+    forked: bool = True,
 ) -> Findings:
     offsets = np.cumsum([0, *(pairs.sample.group.max(initial=0) + 1 for pairs in splits)])
     sample = Sample(
@@ -131,7 +134,7 @@ def findings(
     models = sample.widened(sample.intervals(cheap[:1] - strong[:1])[0])
     costs = float(sample.mean(cheap[1])), float(sample.mean(strong[1]))
     tasks = round(float(sample.weight.sum()))
-    return Findings(goal, selected, tasks, models, sample.groups, *costs, doubt, test)
+    return Findings(goal, selected, tasks, models, sample.groups, *costs, doubt, test, forked)
 
 
 def verdict(found: Findings) -> Verdict:
@@ -185,8 +188,10 @@ def _between_models(found: Findings, doubt: Question | None) -> Verdict:
         headline += " as far as the budget goes"
     elif isinstance(rule, Mix) and rule != CHEAP_ALONE and rule.share < 1:
         headline += f" on a random {rule.share:.0%} of tasks"
-    reason = f"Routing does not pay: no rule met the goal and beat a random mix. {gap}"
-    return Verdict(kind="use_strong", headline=headline, reason=reason)
+    why = "Routing does not pay: no rule met the goal and beat a random mix."
+    if not found.forked:
+        why = "No rule that can be deployed, and measured without forks, beat a random mix."
+    return Verdict(kind="use_strong", headline=headline, reason=f"{why} {gap}")
 
 
 def _collect(found: Findings, question: Question, reason: str) -> Verdict:

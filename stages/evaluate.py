@@ -133,7 +133,8 @@ class _Evaluation:
         result.test, *result.baselines = scored.comparisons or [None]
         result.looks, result.status = scored.looks, "done"
         every = [split.pairs for split in (splits.train, splits.dev, splits.test)]
-        result.verdict = verdict(findings(every, self.goal, selected, doubt, result.test))
+        found = findings(every, self.goal, selected, doubt, result.test, self.contest.can_run)
+        result.verdict = verdict(found)
         if len(splits.dev.pairs):
             set_aside = scored.set_aside + int((~self.contest.measured()[1]).sum())
             self.notes += notes.on_measuring(self.contest, set_aside)

@@ -36,7 +36,7 @@ def priced_connection(project: Project) -> tuple[Connection, str | None]:
         assumed = {role: STRONG_CALL if role == "strong" else 1.0 for role in models}
         note = (
             f"Strong has no price, so costs are in calls: one to Strong is assumed to cost "
-            f"{STRONG_CALL:g}, and any other 1. Give [cheap] and [strong] a price to change that."
+            f"{STRONG_CALL:g}, and any other 1. Set real prices in the config, or with `import`."
         )
     if not assumed:
         return con, None

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from scipy import stats
+from support.pairs import MODEL, fork, random_pairs
+
+from switchpoint.fitting.board import Board, is_plain
+from switchpoint.fitting.candidates import CHEAP, STRONG, build_candidates
+from switchpoint.fitting.race import Race
+from switchpoint.fitting.sample import Sample
+from switchpoint.fitting.selection import Goal, over_mix, select
+from switchpoint.fitting.verdict import (
+    compare,
+    doubt_about,
+    findings,
+    groups_needed,
+    payback,
+    verdict,
+)
+from switchpoint.schemas.policy import Candidate, Mix, Score, Scored
+
+
+def stall(threshold):
+    rule = Scored(scores=[Score(first=1, total={"repeat": 1})], threshold=threshold)
+    return Candidate(name=f"stall {threshold}", family="stall", rule=rule, style="restart")
+
+
+def judge(n, goal, seed=0, **world):
+    """The selected candidate and the verdict, with restarts only so that nothing needs a fork."""
+    boards = [Board.of(random_pairs(n, 3 * seed + part, **world), []) for part in range(3)]
+    train, dev, test = boards
+    candidates = build_candidates(train, dev, MODEL, goal)
+    results = dev.results(dev.add(candidates))
+    chosen = select(results, candidates, goal)
+    (scored,) = compare(test.results(test.add([candidates[chosen]])), ["chosen"])
+    doubt = doubt_about(results, candidates, chosen, goal)
+    found = findings([board.pairs for board in boards], goal, candidates[chosen], doubt, scored)
+    return candidates[chosen], verdict(found), scored
+
+
+@pytest.mark.parametrize("goal", [Goal(), Goal(budget=18.0)])
+def test_telling_signals_get_the_verdict_route(goal):
+    selected, said, scored = judge(800, goal)
+    assert said.kind == "route" and not is_plain(selected)
+    assert scored.cost.low <= (goal.budget or 0.8 * scored.strong_cost)
+
+
+@pytest.mark.parametrize("goal", [Goal(), Goal(budget=18.0)])
+def test_useless_signals_never_get_the_verdict_route(goal):
+    assert {judge(2500, goal, seed, telling=0)[1].kind for seed in range(3)} == {"use_strong"}
+
+
+@pytest.mark.parametrize("goal", [Goal(), Goal(budget=100.0)])
+def test_a_worse_strong_model_gets_the_verdict_use_cheap(goal):
+    selected, said, _ = judge(60, goal, cheap=0.6, strong=0.15, telling=0)
+    assert (selected.name, said.kind) == ("cheap", "use_cheap")
+
+
+@pytest.mark.parametrize("n", [1, 2, 6])
+@pytest.mark.parametrize("goal", [Goal(), Goal(budget=18.0)])
+def test_a_tiny_sample_asks_for_more_even_if_it_looks_perfect(n, goal):
+    _, said, _ = judge(n, goal, cheap=1.0, strong=1.0)
+    assert said.kind == "collect" and said.more_tasks >= 20
+
+
+def test_a_budget_below_cheap_selects_cheap():
+    selected, said, _ = judge(200, Goal(budget=0.1))
+    assert (selected.name, said.kind) == ("cheap", "use_cheap")
+
+
+def test_the_current_policy_stays_until_it_is_beaten_beyond_chance_or_misses_the_goal():
+    board, candidates = Board.of(random_pairs(400), []), [CHEAP, STRONG, *map(stall, (1, 2, 7))]
+    results = board.results(board.add(candidates))
+    roomy, tight = Goal(budget=30.0), Goal(budget=15.0)
+    assert select(results, candidates, roomy) == 3
+    assert select(results, candidates, roomy, current=2) == 2
+    assert select(results, candidates, roomy, current=4) == 3
+    assert select(results, candidates, tight, current=2) != 2
+
+
+@pytest.mark.parametrize("tax", [0.0, 0.5])
+@pytest.mark.parametrize("goal", [Goal(), Goal(budget=16.0)])
+def test_the_race_chooses_as_well_as_measuring_everything_for_far_fewer_forks(goal, tax):
+    train, pairs = Board.of(random_pairs(300, 1), ["raw"]), random_pairs(1000, 2)
+    raced, full = Board.of(pairs, ["raw"]), Board.of(pairs, ["raw"])
+    candidates = [c for c in build_candidates(train, raced, MODEL, goal) if c.style == "raw"]
+    race = Race(raced, raced.add(candidates), goal)
+    bought = sum(fork(raced, wanted, tax) for wanted in race.rounds())
+    assert bought < 0.5 * fork(full, full.forks_for(full.add(candidates)), tax)
+    finalists = raced.results(race.running)
+    assert finalists.measured.all()
+    chosen = race.running[select(finalists, [candidates[i] for i in race.running], goal)]
+    everything = full.results(range(len(candidates)))
+    best = select(everything, candidates, goal)
+    if goal.budget:
+        assert everything.success[chosen].mean() >= everything.success[best].mean() - 0.005
+    else:
+        assert everything.cost[chosen].mean() <= everything.cost[best].mean() * 1.01
+
+
+def test_a_mix_gains_nothing_over_a_mix():
+    board = Board.of(random_pairs(80), [])
+    mixes = [Candidate(name="", family="mix", rule=Mix(share=share)) for share in (0, 0.3, 1)]
+    assert over_mix(board.results(board.add(mixes))) == pytest.approx(np.zeros((3, 80)))
+
+
+def test_intervals_agree_with_scipy_and_repeats_of_a_task_add_no_certainty():
+    values = np.random.default_rng(0).exponential(size=300)
+    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
+    alone = Sample(np.arange(300), np.ones(300))
+    repeated = Sample(np.arange(1500) // 5, np.full(1500, 0.2))
+    for sample, data in ((alone, values), (repeated, values.repeat(5))):
+        (interval,) = sample.intervals(data[None])
+        assert (interval.low, interval.high) == pytest.approx(tuple(expected), abs=0.015)
+        assert sample.error(data) == pytest.approx(stats.sem(values))
+
+
+def test_tasks_needed_match_the_usual_power_figures():
+    assert [groups_needed(share, 0.03) for share in (0.1, 0.2)] == pytest.approx([870, 1740], abs=5)
+
+
+def test_payback_is_what_was_spent_over_the_saving_a_task():
+    board = Board.of(random_pairs(60), [])
+    cheap, strong = compare(board.results(board.add([CHEAP, STRONG])), ["cheap", "strong"])
+    assert payback(99.5 * cheap.saving.value, cheap) == 100
+    assert payback(10.0, strong) is None
