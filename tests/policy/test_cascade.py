@@ -9,8 +9,9 @@ from switchpoint.agents.simulated.desk.agent import TOOLS, tool
 from switchpoint.policy import choices
 from switchpoint.policy.cascade import delegated_reply
 from switchpoint.policy.shadow import shadow_call
-from switchpoint.policy.toolcalls import LEFT_OUT, menu_of
+from switchpoint.policy.toolcalls import LEFT_OUT, adopt, menu_of
 from switchpoint.schemas.cascade import Asking
+from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.messages import calls_of
 
@@ -183,3 +184,12 @@ def test_reading_the_option_that_an_llm_names(said, meant):
 def test_bad_options_are_refused_by_name(options):
     with pytest.raises(UserError, match="door"):
         choices.typed_question("door", options)
+
+
+async def test_a_delegated_call_gets_the_fields_that_the_llms_server_demands():
+    fields = {"foreign_turn": {"reasoning_content": "-"}, "foreign_tool_call": {"signature": "-"}}
+    llm = Endpoint(base_url="http://localhost/v1", model="m", **fields)
+    delegated, own = (await answer(REFUNDS))[0], calling("tag", "{}")
+    adopted, untouched = adopt([delegated, own], llm)
+    assert (adopted["reasoning_content"], adopted["tool_calls"][0]["signature"]) == ("-", "-")
+    assert (calls_of(adopted), untouched) == (calls_of(delegated), own)
