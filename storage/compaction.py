@@ -33,11 +33,10 @@ def compact(lake: Lake, fewest: int = FEWEST_FILES, grace: timedelta = GRACE) ->
 
 
 def _groups(lake: Lake, table: Table) -> list[list[str]]:
-    names = lake.files(table.name)
-    infos = lake.fs.get_file_info([lake.path(f"{table.name}/{name}") for name in names])
+    infos, live = lake.listing(table.name), set(lake.files(table.name))
     groups: list[list[str]] = [[]]
     size = 0
-    for info in (info for info in infos if info.size < SMALL_BYTES):
+    for info in (info for info in infos if info.base_name in live and info.size < SMALL_BYTES):
         if size >= MERGED_BYTES:
             groups.append([])
             size = 0
@@ -52,8 +51,8 @@ def _merge(lake: Lake, table: Table, names: list[str]) -> None:
     with lake.writing(table, merged) as writer:
         pending: list[pa.Table] = []
         size = 0
-        for name in names:
-            with pq.ParquetFile(lake.path(f"{table.name}/{name}"), filesystem=lake.fs) as file:
+        for path in lake.local([f"{table.name}/{name}" for name in names]):
+            with pq.ParquetFile(path) as file:
                 for index in range(file.num_row_groups):
                     pending.append(file.read_row_group(index).cast(writer.schema))
                     size += pending[-1].nbytes
