@@ -12,12 +12,12 @@ from switchpoint.rollouts.job import Job, Tally
 from switchpoint.schemas.clock import now
 from switchpoint.schemas.errors import Halt, HaltKind
 from switchpoint.schemas.setup import Setup
-from switchpoint.schemas.tables.core import SETUPS, TASKS
+from switchpoint.schemas.tables.core import SETUPS
 from switchpoint.schemas.task import Task
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.session import Session
 from switchpoint.stages.shards import UNFINISHED
-from switchpoint.stages.task_changes import task_changes
+from switchpoint.stages.task_changes import TaskFile
 from switchpoint.stages.versions import edits, wanted_setup
 from switchpoint.storage.arrow import schema_of
 from switchpoint.storage.database import Connection, fetch, scalar
@@ -115,14 +115,14 @@ async def collect(session: Session, *, limit: int | None = None, retry: bool = F
     """Run up to `limit` pairs. `retry` also takes up episodes that were given up on."""
     project, before = session.project, session.purse.spent
     con = project.connect()
-    plan, setup, changes = _preview(project, con, limit, retry)
+    plan, setup, file, changes = _preview(project, con, limit, retry)
     if plan.pairs:
         session.require(*ARMS)
         if not session.shards_at_once:
             await session.buyer.worker()  # an agent that cannot load makes nothing stale
     if plan.stale:
         log.warning("%s", plan.stale)
-    project.lake.append(TASKS, changes)
+    file.collected(changes)
     project.lake.append(SETUPS, [setup.model_dump()] if setup else [])
     tally = Tally()
     if plan.pairs:
@@ -172,6 +172,7 @@ def _never_answered(session: Session) -> Halt | None:
 class _Preview(NamedTuple):
     plan: CollectPlan
     setup: Setup | None  # to store first, if it is new
+    file: TaskFile
     changes: pa.Table  # rows of `tasks`, likewise
 
 
@@ -179,7 +180,8 @@ def _preview(project: Project, con: Connection, limit: int | None, retry: bool) 
     """Make `con` show the lake as a collection would begin it, with the table `pending`."""
     stored = project.setup(con)
     wanted = wanted_setup(project.config, stored)
-    changes = task_changes(project, con, collecting=True)
+    file = TaskFile(project.config, project.lake)
+    changes = file.changes(con, collecting=True)
     causes = edits(stored, wanted)
     at_stake = stored.cheap_version is not None and bool(causes or len(changes))
     if at_stake:
@@ -204,7 +206,7 @@ def _preview(project: Project, con: Connection, limit: int | None, retry: bool) 
     tasks = scalar(con, "SELECT count(*) FROM tasks")
     episodes = dict(zip(ARMS, by_arm, strict=True))
     plan = CollectPlan(tasks=tasks, pairs=pairs, episodes=episodes, stale=stale)
-    return _Preview(plan, None if wanted == stored else wanted, changes)
+    return _Preview(plan, None if wanted == stored else wanted, file, changes)
 
 
 def _pretend(con: Connection, table: str, rows: pa.Table) -> None:

@@ -82,7 +82,7 @@ class Project:
 
         They are prices, the checkpoint mode, `on_agent_error`, and tasks' splits and features.
         """
-        from switchpoint.stages.task_changes import task_changes
+        from switchpoint.stages.task_changes import TaskFile
 
         if not self.lake.exists():
             return Setup()
@@ -92,7 +92,7 @@ class Project:
         setup = self.update_setup(con, **self.free_settings())
         filed = self.config.tasks and (self.config.root / self.config.tasks).exists()
         if filed and setup.source == TASK_FILE and setup.cheap_version:
-            self.lake.append(TASKS, task_changes(self, con, collecting=False))
+            self.lake.append(TASKS, TaskFile(self.config, self.lake).changes(con, collecting=False))
         return setup
 
     def free_settings(self) -> Json:

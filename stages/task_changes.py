@@ -1,21 +1,21 @@
 """How the task file differs from the tasks in the lake."""
 
+import hashlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.config import Config
+from switchpoint.schemas.jsontext import Json, digest
 from switchpoint.schemas.setup import TASK_FILE
 from switchpoint.schemas.tables.core import TASKS
 from switchpoint.storage.arrow import schema_of
 from switchpoint.storage.database import Connection
+from switchpoint.storage.lake import Lake
 from switchpoint.storage.task_file import read_tasks
 
-if TYPE_CHECKING:
-    from switchpoint.stages.project import Project
-
+_MEMO = "tasks-collected"
 _BATCH = 2000
 _CHANGES = """
 WITH known AS (
@@ -33,18 +33,38 @@ SELECT * REPLACE (true AS removed) FROM known ANTI JOIN filed USING (task_id) WH
 """
 
 
-def task_changes(project: "Project", con: Connection, collecting: bool) -> pa.Table:
-    """Rows to append to `tasks`. Only a collection takes up new tasks and new content."""
-    config = project.config
-    if config.tasks is None:
-        raise config.error('tasks is missing; add a line such as tasks = "tasks.jsonl"')
-    rows = (task.row(TASK_FILE) for task in read_tasks(config.root / config.tasks))
-    con.register("filed", pa.Table.from_batches(_batches(rows), schema_of(TASKS)))
-    changes = con.sql(
-        _CHANGES, params={"source": TASK_FILE, "collecting": collecting}
-    ).to_arrow_table()
-    con.unregister("filed")
-    return changes
+class TaskFile:
+    """The project's task file. It is parsed only if it or the lake changed since a collection."""
+
+    def __init__(self, config: Config, lake: Lake) -> None:
+        if config.tasks is None:
+            raise config.error('tasks is missing; add a line such as tasks = "tasks.jsonl"')
+        self.path = config.root / config.tasks
+        self._lake = lake
+        self._hash = None
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                self._hash = hashlib.file_digest(file, "sha256").hexdigest()
+
+    def changes(self, con: Connection, collecting: bool) -> pa.Table:
+        """Rows to append to `tasks`. Only a collection takes up new tasks and new content."""
+        memo = self._lake.work / _MEMO
+        if memo.exists() and memo.read_text() == self._stamp():
+            return schema_of(TASKS).empty_table()
+        rows = (task.row(TASK_FILE) for task in read_tasks(self.path))
+        con.register("filed", pa.Table.from_batches(_batches(rows), schema_of(TASKS)))
+        parameters = {"source": TASK_FILE, "collecting": collecting}
+        changes = con.sql(_CHANGES, params=parameters).to_arrow_table()
+        con.unregister("filed")
+        return changes
+
+    def collected(self, changes: pa.Table) -> None:
+        """Store a collection's changes, after which the lake matches the file."""
+        self._lake.append(TASKS, changes)
+        (self._lake.work / _MEMO).write_text(self._stamp())
+
+    def _stamp(self) -> str:
+        return digest(self._hash, self.path.suffix, self._lake.files(TASKS.name))
 
 
 def _batches(rows: Iterator[Json]) -> Iterator[pa.RecordBatch]:
