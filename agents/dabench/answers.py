@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from switchpoint.schemas.task import Outcome
 
 TOLERANCE = 1e-6
-_VALUE = re.compile(r"@(\w+)\[([^\]\n]*)\]")
+_VALUE = re.compile(r"@(\w+)\[([^\]\n]{0,2000})\]")
 
 
 def values_in(text: str) -> dict[str, str]:

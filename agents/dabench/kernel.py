@@ -46,7 +46,7 @@ class Kernel:
             self._variables = {"__name__": "__main__"}
             return {}
         output, failed = Output(), False
-        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):  # type: ignore[type-var]
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             try:
                 _run(request["code"], self._variables)
             except BaseException as error:

@@ -25,7 +25,7 @@ PATIENCE = 2  # turns in a row without new output that count as no progress
 
 _CODE = re.compile(r"```(?:python|py)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _FINAL = re.compile(r"final answer[ *]*:", re.IGNORECASE)
-_OBSERVATION = re.compile(r"^\W*Observation[ *]*:", re.MULTILINE)
+_OBSERVATION = re.compile(r"^[ \t*]*Observation[ *]*:", re.MULTILINE)
 _DATA_FILE = re.compile(r"""read_\w+\(\s*['"]([^'"]+)['"]""")
 
 

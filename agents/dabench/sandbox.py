@@ -21,11 +21,16 @@ Kind = Literal["bubblewrap", "docker"]
 PROGRAMS: dict[Kind, str] = {"bubblewrap": "bwrap", "docker": "docker"}
 DOCKER_SETTINGS = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY")
 START_SECONDS = 120
+# What the prompt promises. A missing library would make the model fail through no fault of its own.
+PROBE = """import importlib.util, pandas
+for name in ("scipy", "sklearn"):
+    assert importlib.util.find_spec(name), f"No module named {name!r}"
+"""
 LOST = "Python was restarted, and its variables and files are lost."
 ADVICE = (
     "Install bubblewrap 0.8 or later (apt install bubblewrap, dnf install bubblewrap) and "
-    "`pip install 'switchpoint[dabench]'`; or, with Docker, build an image that has python3 and "
-    "pandas and name it in agent_options.image."
+    "`pip install 'switchpoint[dabench]'`; or, with Docker, build an image that has python3, "
+    "pandas and scikit-learn, and name it in agent_options.image."
 )
 
 
@@ -92,7 +97,7 @@ class Sandbox:
 
 
 async def working_kind(options: Options) -> Kind:
-    """The first allowed kind of sandbox that starts and has pandas. Without one, nothing runs."""
+    """The first allowed kind of sandbox that starts and has the libraries; else nothing runs."""
     problems = []
     for kind in PROGRAMS if options.sandbox == "auto" else [options.sandbox]:
         problem = await _problem(kind, options)
@@ -108,7 +113,7 @@ async def _problem(kind: Kind, options: Options) -> str | None:
     patient = options.model_copy(update={"seconds": START_SECONDS})
     async with aclosing(Sandbox(kind, patient)) as sandbox:
         try:
-            probe = await sandbox.run("import pandas")
+            probe = await sandbox.run(PROBE)
         except EnvironmentFault as fault:
             return str(fault)
     return probe.output if probe.failed else None

@@ -17,7 +17,7 @@ MAX_RESULT_CHARS = 4000
 _ANSWER = re.compile(r"\banswer[ *]*:(?:[\s*]|```\w*)*", re.IGNORECASE)
 _QUERY = re.compile(
     r"(?:^[ \t]*(?i:select|with\s+\w+\s+as)|\bWITH|\bSELECT|^FROM)\b"
-    r".*?(?=```|^\W*(?i:result|answer)\b[ *]*:|;[ \t]*$|\Z)",
+    r".*?(?=```|^[ \t*]*(?i:result|answer)\b[ *]*:|;[ \t]*$|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 

@@ -1,11 +1,11 @@
 """The `dabench` agent, its answer rule and its task file."""
 
 import json
-import shutil
 import tarfile
 
 import pytest
 from support.built_in import play, scripts
+from support.workers import needs_sandbox
 
 from switchpoint.agents.dabench.answers import grade
 from switchpoint.agents.dabench.protocol import Progress
@@ -115,7 +115,7 @@ def test_first_proposals_are_diagnosed(text, raised):
     assert {name for name, value in signals.items() if value} == raised
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="bwrap is not installed")
+@needs_sandbox
 async def test_a_pair_runs_with_all_eight_diagnostics(download, tmp_path):
     write_tasks(download, tmp_path / "rows.jsonl")
     broken = cell("open('trees.csv').nope")

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import socket
 import sys
 from contextlib import aclosing
@@ -11,12 +10,10 @@ from uuid import uuid4
 
 import psutil
 import pytest
-from support.workers import orphans_after_kill, survivors
+from support.workers import needs_sandbox, orphans_after_kill, survivors
 
 from switchpoint.agents.dabench.sandbox import Options, Sandbox, working_kind
 from switchpoint.schemas.errors import EnvironmentFault, UserError
-
-needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bwrap is not installed")
 
 # Records its arguments, and plays a container by running the kernel unconfined.
 FAKE_DOCKER = """#!{python}
@@ -39,7 +36,7 @@ def sandboxed(table, **options):
     return aclosing(Sandbox("bubblewrap", Options(**options), [table]))
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_cells_share_variables_and_read_the_table(table):
     async with sandboxed(table) as sandbox:
         await sandbox.run("import pandas as pd\nframe = pd.read_csv('a, b.csv')")
@@ -51,7 +48,7 @@ async def test_cells_share_variables_and_read_the_table(table):
         assert len(long) <= 4000 and long.startswith("a") and long.endswith("z")
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_the_same_code_prints_the_same_in_a_fresh_sandbox(table):
     code = "import numpy, random\nrandom.random(), numpy.random.rand(), set('abcdef'), object()"
     async with sandboxed(table) as first, sandboxed(table) as second:
@@ -59,7 +56,7 @@ async def test_the_same_code_prints_the_same_in_a_fresh_sandbox(table):
     assert once == again and not once.failed
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_a_planted_file_key_and_listener_are_out_of_reach(table, monkeypatch):
     secret = uuid4().hex
     planted = table.with_name("secret.txt")
@@ -83,7 +80,7 @@ async def test_a_planted_file_key_and_listener_are_out_of_reach(table, monkeypat
     assert "ConnectionRefusedError" in connect.output
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_only_scratch_space_can_be_written(table):
     async with sandboxed(table) as sandbox:
         for path in ("a, b.csv", "/new", "/dev/new", f"{sys.prefix}/lib/{uuid4().hex}"):
@@ -92,14 +89,14 @@ async def test_only_scratch_space_can_be_written(table):
     assert [path.name for path in table.parent.iterdir()] == [table.name]
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_memory_is_limited(table):
     async with sandboxed(table, megabytes=512) as sandbox:
         assert "MemoryError" in (await sandbox.run("bytearray(1 << 30)")).output
         assert (await sandbox.run("len(bytearray(1 << 20))")).output == str(1 << 20)
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_code_and_its_children_end_at_the_time_limit(table):
     before = set(psutil.Process().children(recursive=True))
     async with sandboxed(table, seconds=2) as sandbox:
@@ -114,7 +111,7 @@ async def test_code_and_its_children_end_at_the_time_limit(table):
         assert "NameError" in (await sandbox.run("kept")).output
 
 
-@needs_bubblewrap
+@needs_sandbox
 async def test_a_crash_is_the_codes_result_but_a_kill_from_outside_is_a_fault(table):
     before = set(psutil.Process().children())
     async with sandboxed(table) as sandbox:
@@ -126,7 +123,7 @@ async def test_a_crash_is_the_codes_result_but_a_kill_from_outside_is_a_fault(ta
             await sandbox.run("import time\ntime.sleep(600)")
 
 
-@needs_bubblewrap
+@needs_sandbox
 def test_a_busy_sandbox_dies_with_its_parent():
     program = """
 from switchpoint.agents.dabench.sandbox import Options, Sandbox

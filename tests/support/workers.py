@@ -1,11 +1,14 @@
 """Checking that the built-in agents' child processes end."""
 
 import contextlib
+import importlib.util
+import shutil
 import subprocess
 import sys
 import time
 
 import psutil
+import pytest
 
 RUNNER = """
 import asyncio
@@ -17,6 +20,17 @@ async def busy(work):
 {program}
 asyncio.run(main())
 """
+
+
+def _bubblewrap_works():
+    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return shutil.which("bwrap") and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+needs_sandbox = pytest.mark.skipif(
+    not (_bubblewrap_works() and all(map(importlib.util.find_spec, ("pandas", "sklearn")))),
+    reason="needs the dabench extra, and a bwrap that may create namespaces",
+)
 
 
 def survivors(processes, patience=20):
