@@ -1,6 +1,7 @@
 """Putting many pairs to a teacher: for labels, and for second opinions."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -17,6 +18,8 @@ from switchpoint.schemas.teacher import PROMPT_VERSION, Format, Marker
 from switchpoint.stages.session import Session
 from switchpoint.storage.database import Connection, scalar
 from switchpoint.storage.trajectories import read_trajectories
+
+log = logging.getLogger("switchpoint")
 
 # What a query over `rescued_pairs` and `tasks` selects for each pair that is to be asked about.
 PAIR_COLUMNS = "task_id, cheap_key, strong_key, checkpoints, shift, prompt"
@@ -84,6 +87,11 @@ class Asking:
                 raise error
         elif self.last_fault and not self.halt:
             self.halt = Halt(f"the teacher answered no call: {self.last_fault.detail}", "endpoint")
+        if self.last_fault and not self.halt:
+            log.warning(
+                f"Pairs that got no answer and stay pending: {self.faults.total():,} "
+                f"({self.last_fault})"
+            )
         self.session.note(self.halt)
         await self.session.flush()
 

@@ -91,11 +91,6 @@ async def label(session: Session, *, limit: int | None = None) -> Labelled:
     # A new teacher that never answered hides no window of the old one.
     if stale and (asking.answered or not asking.halt) and limit != 0:
         project.update_setup(teacher_version=teacher.version)
-    if asking.last_fault and not asking.halt:
-        log.warning(
-            f"Pairs that got no answer and stay pending: {asking.faults.total():,} "
-            f"({asking.last_fault})"
-        )
     state = dict(project.connect().execute(_STATE, [teacher.version]).fetchall())
     return Labelled(
         teacher_version=teacher.version,

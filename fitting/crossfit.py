@@ -1,0 +1,47 @@
+"""Judging each window by a model that never saw it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from switchpoint.fitting.likelihood import Floats, Records, log_mass
+from switchpoint.fitting.tacit import fit_tacit
+
+FOLDS = 10
+LEAST_WINDOWS = 10
+_DOUBTED = 0.02  # a window with less chance than this does not help to judge the others
+
+
+def window_chances(
+    records: Records, whole: Floats, marked: NDArray[np.bool_], penalty: float = 1.0
+) -> Floats:
+    """The chance that each marked interval holds the threshold, given that its episode does.
+
+    `whole` is U(C) of every record. The result is NaN where a record is not marked, and
+    everywhere when there are too few windows to learn from.
+    """
+    marked = marked & (records.kind == "interval")
+    clusters = np.unique(records.cluster, return_inverse=True)[1]
+    with_windows = np.unique(clusters[marked])
+    chances = np.full(len(records), np.nan)
+    if marked.sum() < LEAST_WINDOWS or len(with_windows) < 2:
+        return chances
+    fold_of = np.arange(clusters.max() + 1) % FOLDS
+    fold_of[with_windows] = np.arange(len(with_windows)) % FOLDS
+    folds = fold_of[clusters]
+    for fold in np.unique(folds[marked]):
+        seen, held = records.timed & (folds != fold), marked & (folds == fold)
+        # Wrong windows widen the fitted spread, which would hide their like. So fit, then refit.
+        doubted = marked & (_chances(records, whole, seen, penalty) < _DOUBTED)
+        chances[held] = _chances(records, whole, seen & ~doubted, penalty)[held]
+    return chances
+
+
+def _chances(records: Records, whole: Floats, seen: NDArray[np.bool_], penalty: float) -> Floats:
+    if not seen.any():
+        return np.full(len(records), np.nan)
+    theta = fit_tacit(records.take(seen), penalty=penalty, starts=1).parameters
+    low, high, end = (
+        theta.z(records.x, u @ theta.w) for u in (records.lower, records.upper, whole)
+    )
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.exp(log_mass(low, high) - log_mass(np.full_like(end, -np.inf), end)))

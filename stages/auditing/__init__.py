@@ -1,0 +1,1 @@
+"""Ranking windows, and measuring the teacher with second opinions and forks."""
