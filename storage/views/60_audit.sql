@@ -93,3 +93,20 @@ SELECT
     CASE WHEN status = 'ok' THEN least(last_step + shift, checkpoints) END AS b,
     status, reason, model, teacher_version, stored_at AS labelled_at
 FROM stored_opinions JOIN rescued_pairs p USING (cheap_key, strong_key);
+
+-- Every correction ever made. One is in force while it is the last word on a current episode.
+CREATE OR REPLACE VIEW corrections AS
+SELECT
+    c.task_id, e.repeat, CASE WHEN c.kind = 'outcome' THEN e.arm END AS arm, c.kind, c.action,
+    c.first_step + (s.checkpoint = 'proposal')::INTEGER AS a,
+    c.last_step + (s.checkpoint = 'proposal')::INTEGER AS b,
+    c.author, c.why, c.stored_at AS made_at,
+    c.stored_at = max(c.stored_at) OVER (PARTITION BY c.key, c.kind) AND c.action <> 'undo'
+        AND e.version IN (s.cheap_version, s.strong_version)
+        AND e.task_digest IN (SELECT digest FROM tasks) AS in_force
+FROM (
+    SELECT 'window' AS kind, * RENAME (cheap_key AS key) FROM stored_window_corrections
+    UNION ALL BY NAME SELECT 'outcome' AS kind, * FROM stored_outcome_corrections
+) c
+JOIN all_episodes e ON e.key = c.key
+CROSS JOIN setup s;
