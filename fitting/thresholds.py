@@ -161,10 +161,11 @@ def _evidence(
 ) -> tuple[_Evidence, _Evidence]:
     """That delegating the `taken` decisions gains, and that it loses."""
     count, cluster = int(decisions.cluster.max()) + 1, decisions.cluster[taken]
-    sizes = np.bincount(cluster, minlength=count)
+    sizes = np.bincount(cluster, minlength=count).astype(np.float64)
     reach = sizes if decisions.stakes is None else np.minimum(sizes, decisions.stakes / error_cost)
     saved = sizes * saving / error_cost
-    totals = np.clip(np.bincount(cluster, decisions.lead[taken], count), -reach, reach) + saved
+    lead = np.bincount(cluster, decisions.lead[taken], count).astype(np.float64)
+    totals = np.clip(lead, -reach, reach) + saved
     # The added cluster is like the one that a random decision belongs to.
     worst, flawless = (float(np.average(x, weights=sizes)) for x in (reach - saved, saved))
     return _Evidence(totals, max(worst, 0.0)), _Evidence(-totals, flawless)

@@ -54,13 +54,19 @@ def note_of(question: Question) -> Json:
     return {"point": question.point, "text": question.text, "options": list(question.options)}
 
 
-def question_in(note: Json | None) -> Question | None:
-    choice = (note or {}).get("choice")
+def question_in(note: object) -> Question | None:
+    """The typed choice in a request's note. A note may come over HTTP, so it can be anything."""
+    choice = note.get("choice") if isinstance(note, dict) else None
     if choice is None:
         return None
     if not isinstance(choice, dict) or not isinstance(choice.get("options"), list):
         raise UserError("a typed choice needs a point and a list of options")
-    return typed_question(choice.get("point", ""), choice["options"], choice.get("text"))
+    return typed_question(choice.get("point", ""), choice["options"], str(choice.get("text") or ""))
+
+
+def gold_in(note: object) -> Json:
+    gold = note.get("gold") if isinstance(note, dict) else None
+    return gold if isinstance(gold, dict) else {}
 
 
 def with_question(messages: Sequence[Message], question: Question) -> list[Message]:

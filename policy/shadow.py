@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from switchpoint.policy.cascade import decider_for, decision_points
-from switchpoint.policy.choices import NO, YES, Question, option_in
+from switchpoint.policy.choices import NO, YES, Question, gold_in, option_in
 from switchpoint.policy.confidence import Ask, Decider, NoConfidence
 from switchpoint.policy.toolcalls import STOP, TOOL, Menu, Tool, option_for
 from switchpoint.schemas.cascade import Asking
@@ -35,7 +35,7 @@ async def shadow_call(
     if points is None:
         return []
     decider = decider_for(request, points, asking, ask)
-    gold = {point: option_for(value) for point, value in ((note or {}).get("gold") or {}).items()}
+    gold = {point: option_for(value) for point, value in gold_in(note).items()}
     if isinstance(points, Menu):
         return await _tool_decisions(points, reply, gold, decider)
     if len(points.options) == 1:

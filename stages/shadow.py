@@ -119,6 +119,8 @@ async def shadow(session: Session, *, limit: int | None = None) -> Shadowed:
     session.note(halt)
     if problem := run.problem():
         log.warning("%s", problem)
+    if run.fault and not halt:
+        log.warning("some tasks are left for the next run: %s", run.fault.detail)
     con = project.connect()
     return Shadowed(
         episodes=run.episodes,

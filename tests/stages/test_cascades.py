@@ -14,8 +14,10 @@ from switchpoint.agents.simulated.desk import agent, world
 from switchpoint.agents.simulated.replies import Raw
 from switchpoint.agents.simulated.server import simulated_server
 from switchpoint.fitting.candidates import CHEAP, STRONG
+from switchpoint.rollouts.router import Router
 from switchpoint.schemas.cascade import Cascade
 from switchpoint.schemas.policy import STRONG_ALONE, Candidate, load_policy
+from switchpoint.schemas.task import Task
 from switchpoint.schemas.thresholds import Point, Thresholds
 from switchpoint.stages import cascades
 from switchpoint.stages.evaluate import evaluate
@@ -161,3 +163,53 @@ async def test_serve_follows_the_cascade_for_an_unchanged_tool_calling_agent(tmp
             [second] = (await step(client)).tool_calls
     assert "source" in json.loads(second.function.arguments)
     assert len(server.calls("strong")) == 1
+
+
+async def test_serve_takes_typed_choices_and_refuses_malformed_ones(tmp_path):
+    cascade = Cascade(decider="decider", thresholds={"strong": {"door": 0.9}})
+    roles, messages = ("cheap", "strong", "decider"), [{"role": "user", "content": "Which door?"}]
+    with simulated_server(all_right) as server:
+        path = write_policy(tmp_path, server.url, STRONG_ALONE, roles=roles, cascade=cascade)
+        async with (
+            serving(None, Options(policy=path, port=0)) as served,
+            openai.AsyncOpenAI(base_url=served.base_url, api_key="none", max_retries=0) as client,
+        ):
+
+            def choose(**choice):
+                note = {"switchpoint": {"choice": choice}}
+                return client.chat.completions.create(model="m", messages=messages, extra_body=note)
+
+            reply = await choose(point="door", options=["left", "right"])
+            with pytest.raises(openai.BadRequestError, match="options"):
+                await choose(point="door", options="left")
+    assert reply.choices[0].message.content == "right"
+    assert [call.model for call in server.ledger] == ["decider"]
+
+
+async def test_the_router_asks_the_decision_model_then_cheap_then_strong(tmp_path):
+    async def walk(task, model):
+        turns = [[{"role": "user", "content": sure}] for sure in ("0.95", "0.7", "0.7", "0.55")]
+        return [await model.choose("door", messages, ["left", "right"]) for messages in turns]
+
+    def respond(request):
+        if request["model"] != "decider":
+            return "left"
+        sure = float(request["messages"][0]["content"].split()[1])
+        return prefers(request, right=sure, left=1 - sure)
+
+    cascade = Cascade(
+        decider="decider", thresholds={"cheap": {"door": 0.9}, "strong": {"door": 0.6}}
+    )
+    with simulated_server(respond) as server:
+        path = write_policy(
+            tmp_path,
+            server.url,
+            HANDOFF.rule,
+            roles=("cheap", "strong", "decider"),
+            endpoint={"price": {"call": 1}},
+            cascade=cascade,
+        )
+        routed = await Router.load(path).run(walk, Task(id="t", prompt="p"))
+    assert (routed.result, routed.kept) == (["right", "left", "right", "left"], 2)
+    assert [call.model for call in server.ledger if call.model != "decider"] == ["cheap", "strong"]
+    assert routed.cost == len(server.ledger) == 6
