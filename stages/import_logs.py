@@ -37,8 +37,8 @@ class ImportedArm(BaseModel):
     runs: int = 0
     added: int = 0  # the rest were in the lake already, or twice in the logs
     regraded: int = 0  # stored runs to which the log now gives another outcome
-    price: Price
-    price_from: Origin
+    price: Price | None = None
+    price_from: Origin | None = None
     no_outcome: Mentions = Mentions()
     unreadable: Mentions
     left_out: Mentions = Mentions()  # runs of other models, and second copies
@@ -87,7 +87,7 @@ def import_logs(
         log = journal.Journal(project.lake)
         writer = Writer(con, log, setup, arms)
         try:
-            read = [_import_arm(arm, prices[arm.arm], writer, oddities) for arm in arms]
+            read = [_import_arm(arm, prices.get(arm.arm), writer, oddities) for arm in arms]
         finally:
             log.close()
         store_prices(project, con, arms, prices)
@@ -119,10 +119,12 @@ def _setup(project: Project, before: Setup, arms: Sequence[Survey]) -> Setup:
     )
 
 
-def _import_arm(arm: Survey, priced: Priced, writer: Writer, oddities: Counter[str]) -> ImportedArm:
-    result = ImportedArm(
-        model=arm.model, price=priced.price, price_from=priced.origin, unreadable=arm.unreadable
-    )
+def _import_arm(
+    arm: Survey, priced: Priced | None, writer: Writer, oddities: Counter[str]
+) -> ImportedArm:
+    result = ImportedArm(model=arm.model, unreadable=arm.unreadable)
+    if priced:
+        result.price, result.price_from = priced
     for found in arm.read():
         run, verdict = found.run, found.run.verdict
         if not arm.owns(run):
@@ -178,13 +180,10 @@ def _about_arms(
             f"{len(differing):,} tasks, such as {min(differing)}, have another prompt in Strong's "
             "logs than in Cheap's; check that their ids mean the same task"
         )
-    if prices["cheap"].origin == "default":
-        yield (
-            "prices are unknown, so a call of either model counts as 1, which flatters Strong; "
-            "import again with --cheap-price and --strong-price"
-        )
+    if not prices:
+        yield "the logs do not price both models; add --cheap-price and --strong-price"
     for arm in arms:
-        if prices[arm.arm].origin == "config" and arm.named:
+        if prices and prices[arm.arm].origin == "config" and arm.named:
             priced = project.config.endpoint(arm.arm).model
             if family(priced) != family(arm.model):
                 yield f"{arm.model} was given the price that [{arm.arm}] sets for {priced}"

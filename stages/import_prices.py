@@ -11,8 +11,7 @@ from switchpoint.schemas.tables.core import PRICES
 from switchpoint.stages.project import Project
 from switchpoint.storage.database import Connection, fetch
 
-Origin = Literal["option", "config", "lake", "log", "default"]
-PER_CALL = Price(call=1.0)
+Origin = Literal["option", "config", "lake", "log"]
 
 
 class Priced(NamedTuple):
@@ -23,10 +22,8 @@ class Priced(NamedTuple):
 def price_arms(
     project: Project, con: Connection, arms: Sequence[Survey], given: Mapping[str, Price | None]
 ) -> dict[str, Priced]:
-    """Both arms in one unit: money where both have a price, else a count of calls."""
+    """Prices for both arms or for neither, as one alone would make the other look free."""
     stored = {arm.arm: Priced(price, "lake") for arm in arms if (price := _stored(con, arm))}
-    if all(priced.price == PER_CALL for priced in stored.values()):
-        stored = {}  # an earlier import's default
     found = {
         arm.arm: _stated(project, arm, given[arm.arm])
         or stored.get(arm.arm)
@@ -39,7 +36,7 @@ def price_arms(
     if any(price.origin != "log" for price in priced.values()):
         (arm,) = found.keys() - priced.keys()
         raise UserError(f"only one model has a price; add --{arm}-price, such as call=1")
-    return dict.fromkeys(found, Priced(PER_CALL, "default"))
+    return {}
 
 
 def store_prices(
@@ -49,7 +46,7 @@ def store_prices(
     rows = [
         {"role": arm.arm, "model": arm.model, **prices[arm.arm].price.model_dump()}
         for arm in arms
-        if _stored(con, arm) != prices[arm.arm].price
+        if prices and _stored(con, arm) != prices[arm.arm].price
     ]
     project.lake.append(PRICES, rows)
 

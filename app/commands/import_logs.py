@@ -16,8 +16,7 @@ _PRICE_FROM = {
     "option": "as given",
     "config": "from the config",
     "lake": "as before",
-    "log": "fitted to the logged costs",
-    "default": "unknown",
+    "log": "fitted to the log",
 }
 
 
@@ -80,9 +79,12 @@ def render(result: "Imported") -> None:
 
 
 def _row(arm: "ImportedArm") -> list[object]:
-    rates = ",".join(f"{name}={rate:g}" for name, rate in arm.price if rate) or "free"
+    price = "unknown"
+    if arm.price and arm.price_from:
+        rates = ",".join(f"{name}={rate:g}" for name, rate in arm.price if rate) or "free"
+        price = f"{rates} ({_PRICE_FROM[arm.price_from]})"
     counts = [arm.runs, arm.added, arm.no_outcome.count, arm.unreadable.count]
-    return [arm.model, ", ".join(arm.formats), *counts, f"{rates} ({_PRICE_FROM[arm.price_from]})"]
+    return [arm.model, ", ".join(arm.formats), *counts, price]
 
 
 def _mention(title: str, mentions: "Mentions") -> None:

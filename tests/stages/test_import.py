@@ -117,7 +117,7 @@ def test_ids_that_mean_other_tasks_are_noticed(tmp_path):
     assert "another prompt in Strong's" in bring(tmp_path, [logs.chat("a", True)], [other]).notes[0]
 
 
-def test_prices_come_from_options_the_log_or_count_calls(tmp_path):
+def test_prices_come_from_options_or_the_log_or_are_missing(tmp_path):
     def billed(rate):
         row = logs.chat("a", True, "abcd")
         for n, message in enumerate(row["messages"][1::2], 1):
@@ -126,8 +126,8 @@ def test_prices_come_from_options_the_log_or_count_calls(tmp_path):
         return [row]
 
     costs = "SELECT round(cost, 6) FROM episodes ORDER BY arm"
-    bring(tmp_path, billed(0), billed(10))  # one model's dollars are never set against calls
-    assert query(tmp_path, costs) == [(4.0,), (4.0,)]
+    bring(tmp_path, billed(0), billed(10))  # a cost of 0 is a harness that knew no price
+    assert query(tmp_path, costs) == [(None,), (None,)]
     assert bring(tmp_path, billed(1), billed(10)).strong.price == Price(input=10, output=40)
     assert query(tmp_path, costs) == [(0.016,), (0.16,)]
     bring(tmp_path, billed(1), billed(10), cheap_price=Price(call=1), strong_price=Price(call=20))
