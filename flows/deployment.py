@@ -1,8 +1,11 @@
 """The nightly deployment: `run` on a cron schedule, served here or by the user's work pool."""
 
 import asyncio
+import logging
+import os
 import signal
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -27,12 +30,18 @@ from switchpoint.stages.project import Project
 from switchpoint.stages.session import Session
 from switchpoint.storage.lock import LakeBusy
 
+Announce = Callable[[str, str | None], None]  # told the deployment's id, and its page in the UI
+
+_PARENT = os.getppid()  # in a deployed run, the runner or worker that started it
+
 
 @flow(name="switchpoint-run", persist_result=False, log_prints=False, retries=0)
 async def nightly(
     config: str, limit: int | None = None, until: str | None = None, timezone: str = "UTC"
 ) -> State[Any]:
     """Collect, label, fit, evaluate and report. Each run reads the config and the tasks afresh."""
+    logging.getLogger("switchpoint").handlers = [logging.NullHandler()]
+    logging.getLogger("switchpoint").propagate = False  # Prefect prints the run's copy of each line
     ended: Ended[Ran] = Ended()
     with ended.catching():
         project = Project.open(config)
@@ -45,7 +54,7 @@ async def nightly(
         async def stages(session: Session) -> Ran:
             return await run(session, limit=limit)
 
-        await supervise("run", stages, project, Stopper(end), ended)
+        await supervise("run", stages, project, Stopper(end, _PARENT), ended)
     if isinstance(ended.error, LakeBusy):
         return Completed(name="Skipped", message=str(ended.error))
     return ended.state()
@@ -55,7 +64,8 @@ def deployment_of(plan: Timetable) -> RunnerDeployment:
     return RunnerDeployment.from_flow(
         nightly,
         name=plan.name,
-        schedule=Cron(plan.cron, timezone=plan.timezone),
+        # Without a slug, a restart makes a second schedule, and a run can come due twice.
+        schedule=Cron(plan.cron, timezone=plan.timezone, slug="nightly"),
         paused=False,
         parameters=plan.model_dump(include={"config", "limit", "until", "timezone"}),
         work_pool_name=plan.work_pool,
@@ -64,29 +74,36 @@ def deployment_of(plan: Timetable) -> RunnerDeployment:
     )
 
 
-def register(plan: Timetable) -> str:
-    """Create the deployment, or bring it up to date, and return its id."""
-    try:
-        return str(deployment_of(plan).apply())
-    except (PrefectException, RuntimeError, ValueError) as error:
-        hint = f"; does the work pool {plan.work_pool!r} exist?" if plan.work_pool else ""
-        raise UserError(f"Prefect refused the deployment: {error or repr(error)}{hint}") from None
+def register(plan: Timetable, announce: Announce) -> None:
+    """Create the deployment, or bring it up to date, for a work pool to run."""
+    with _refusals(plan):
+        identifier = str(deployment_of(plan).apply())
+    announce(identifier, url_for("deployment", obj_id=identifier))
 
 
-def page_of(deployment_id: str) -> str | None:
-    """Its address in Prefect's UI."""
-    return url_for("deployment", obj_id=deployment_id)
+def serve(plan: Timetable, announce: Announce) -> None:
+    """Register the deployment and start its runs, one at a time, until Ctrl-C or SIGTERM."""
+    asyncio.run(_serve(plan, announce))
 
 
-def serve(plan: Timetable) -> None:
-    """Start the deployment's runs, one at a time, until Ctrl-C or SIGTERM."""
-    asyncio.run(_serve(plan))
-
-
-async def _serve(plan: Timetable) -> None:
+async def _serve(plan: Timetable, announce: Announce) -> None:
     # Paused on shutdown, the schedule would stay off after a restart that nobody watches.
     runner = Runner(name="switchpoint", limit=1, pause_on_shutdown=False)
-    await runner.aadd_deployment(deployment_of(plan))
+    with _refusals(plan):
+        identifier = str(await runner.aadd_deployment(deployment_of(plan)))
+    # It would say so at every poll, for as long as one run overlaps the next.
+    logging.getLogger("prefect.runner").addFilter(lambda r: "at capacity" not in r.getMessage())
     signal.signal(signal.SIGINT, runner.handle_sigterm)
+    announce(identifier, url_for("deployment", obj_id=identifier))
     with suppress(SystemExit):  # its answer to a signal that comes before it has started
         await runner.start()
+
+
+@contextmanager
+def _refusals(plan: Timetable) -> Iterator[None]:
+    try:
+        yield
+    except (PrefectException, RuntimeError, ValueError) as error:
+        hint = f"; does the work pool {plan.work_pool!r} exist?" if plan.work_pool else ""
+        cause = str(error).strip() or type(error).__name__
+        raise UserError(f"Prefect refused the deployment ({cause}){hint}") from None

@@ -42,9 +42,13 @@ def deadline(until: str | datetime, start: datetime, zone: tzinfo | None = None)
 
 
 class Stopper:
-    """Collects requests to stop, from any thread, and passes them on to the session."""
+    """Collects requests to stop, from any thread, and passes them on to the session.
 
-    def __init__(self, until: datetime | None = None) -> None:
+    With `parent`, the death of that parent process is a request too.
+    """
+
+    def __init__(self, until: datetime | None = None, parent: int | None = None) -> None:
+        self._parent = parent
         self._until = until
         self._stop_at = None
         if until:
@@ -77,6 +81,8 @@ class Stopper:
         """Call `stop` once for each request, until cancelled."""
         told = 0
         while True:
+            if self._parent is not None and os.getppid() != self._parent:
+                self.request("the process that started this run is gone")
             if (halt := self.halt) and halt.kind == "until":
                 stop(halt)  # again and again: a later stage may have released the brake
             elif halt and told < max(len(self._interrupts), 1):

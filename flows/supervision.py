@@ -21,6 +21,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 
 from switchpoint.flows.artifacts import publish_summary
+from switchpoint.flows.cluster import sharing
 from switchpoint.flows.progress import show_progress
 from switchpoint.flows.stopping import Stopper
 from switchpoint.rollouts.job import Shard, Tally
@@ -107,15 +108,20 @@ async def supervise(
         async with open_session(project, name) as session:
             ended.redact = session.journal.redact
             session.dispatch = partial(_shard_as_task, session)
-            with _watching(session, stopper), _warnings_to_prefect(ended.redact):
-                ended.results = (await stage(session),)
-                await session.flush()
-                with project.connect() as con:
-                    for notice in notices(con, session.run_id):
-                        log.warning("%s", notice)
-                    await publish_summary(con, session.run_id)
+            async with sharing(session):
+                with _watching(session, stopper), _warnings_to_prefect(ended.redact):
+                    ended.results = (await stage(session),)
+                    await _sum_up(session)
         ended.halt = session.halt
     return ended.state()
+
+
+async def _sum_up(session: Session) -> None:
+    await session.flush()
+    with session.project.connect() as con:
+        for notice in notices(con, session.run_id):
+            log.warning("%s", notice)
+        await publish_summary(con, session.run_id)
 
 
 async def as_task(name: str, session: Session, work: Callable[[], Awaitable[Result]]) -> Result:

@@ -11,7 +11,7 @@ from switchpoint.schemas.policy import POLICY_NAME
 from switchpoint.schemas.setup import TASK_FILE, Setup
 from switchpoint.stages.notices import Drift, drift, notices
 from switchpoint.stages.project import Project, ProjectLike
-from switchpoint.stages.task_changes import task_changes
+from switchpoint.stages.task_changes import TaskFile
 from switchpoint.stages.versions import edits, wanted_setup
 from switchpoint.storage.database import Connection, fetch, scalar
 from switchpoint.storage.lock import is_busy
@@ -172,7 +172,7 @@ def _look_ahead(project: Project, con: Connection, setup: Setup) -> list[str]:
     if setup.source != TASK_FILE or not project.config.tasks:
         return []
     try:
-        con.register("news", task_changes(project, con, collecting=True))
+        con.register("news", TaskFile(project.config, project.lake).changes(con, collecting=True))
         con.execute("CREATE OR REPLACE TEMP VIEW changes AS FROM news")
         causes = edits(setup, wanted_setup(project.config, setup))
     except UserError as error:

@@ -47,16 +47,14 @@ def main(args: argparse.Namespace) -> int:
 
         if own_server and plan.work_pool:
             raise UserError("--work-pool needs your own Prefect server; set PREFECT_API_URL")
-        identifier = deployment.register(plan)
-        deployed = {
-            "deployment_id": identifier,
-            "url": deployment.page_of(identifier),
-            "keep_alive": _keep_alive(plan, own_server),
-        }
-        emit(args, plan.model_dump() | deployed, _render)
-        sys.stdout.flush()
-        if not plan.work_pool:
-            deployment.serve(plan)
+
+        def announce(identifier: str, url: str | None) -> None:
+            deployed = {"deployment_id": identifier, "url": url}
+            alive = {"keep_alive": _keep_alive(plan, own_server)}
+            emit(args, plan.model_dump() | deployed | alive, _render)
+            sys.stdout.flush()
+
+        (deployment.register if plan.work_pool else deployment.serve)(plan, announce)
     return 0
 
 
