@@ -10,7 +10,7 @@ from switchpoint.fitting.likelihood import Floats, Records, log_likelihood
 from switchpoint.fitting.tacit import fit_tacit
 
 FOLDS = 5
-SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)
+SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
 FEWEST_RECORDS = 5
 WORST_SCORE = -10.0
 """A floor on one record's held-out log-likelihood, so that no single record decides the curve."""

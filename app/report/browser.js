@@ -4,6 +4,7 @@
 const PAGE = 100;
 const OUTCOMES = { "00": "neither", "01": "only Strong", 10: "only Cheap", 11: "both" };
 const proposals = document.body.dataset.mode === "proposal";
+const alpha = Number(document.body.dataset.alpha);
 let shownPair = null;
 
 function element(tag, className, ...children) {
@@ -59,13 +60,16 @@ function windowNote(pair, detail) {
 function qFigure(pair, q) {
   const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, layer: "below", line: { width: 0 } };
   const span = { x0: pair.a - 0.5, x1: pair.b + 0.5, fillcolor: colour("window"), opacity: 0.22 };
+  const rule = { type: "line", xref: "paper", x0: 0, x1: 1, y0: alpha, y1: alpha };
+  const dotted = { line: { color: colour("grey"), width: 1.5, dash: "dot" } };
+  const named = { label: { text: "α", textposition: "start", yanchor: "bottom" } };
   const ticks = q.length < 20 ? { dtick: 1 } : {};
   return {
     data: [{ x: q.map((_, i) => i + 1), y: q, mode: "lines+markers", line: { color: colour("strong") } }],
     layout: {
       xaxis: { title: { text: "checkpoint" }, range: [0.5, q.length + 0.5], showgrid: false, ...ticks },
       yaxis: { title: { text: "q" }, range: [-0.04, 1.04], hoverformat: ".3f" },
-      shapes: pair.a === null ? [] : [{ ...shade, ...span }],
+      shapes: [pair.a && { ...shade, ...span }, alpha && { ...rule, ...dotted, ...named }].filter(Boolean),
     },
   };
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from switchpoint.labeling.signals import ELAPSED
 from switchpoint.report import charts
 from switchpoint.report.parts import Bar, Panel, Section, Table, Tile, counted, money, percent
 from switchpoint.schemas.training import Counts
@@ -103,7 +104,7 @@ def spend_section(con: Connection) -> Section:
         for r in roles
     ]
     table = Table(["Role", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
-    caption = "Everything that was paid for, earlier versions and abandoned attempts included."
+    caption = "Forks, earlier versions and abandoned attempts included."
     notes = [
         text.format(money(amount))
         for column, text in (
@@ -137,7 +138,7 @@ def _daily(con: Connection, measure: str) -> Panel:
     return Panel("By day (UTC)", chart=chart)
 
 
-def windows_section(pairs: pl.DataFrame) -> Section:
+def windows_section(pairs: pl.DataFrame, records: pl.DataFrame) -> Section:
     rescued = pairs.filter(ab="01", split="train")
     marked = rescued.filter(status="ok")
     if rescued.is_empty():
@@ -147,7 +148,9 @@ def windows_section(pairs: pl.DataFrame) -> Section:
         "`switchpoint audit` ranks the windows that deserve a second look."
     )
     title = f"The {counted(len(rescued), 'training pair')} with AB=01"
-    panels = [Panel(title, caption, bars=_statuses(rescued))]
+    panels = [
+        Panel(title, caption, bars=[*_statuses(rescued), *_signals_inside(records, len(rescued))])
+    ]
     if marked.is_empty():
         return Section("windows", "Windows", "No pair has a usable window yet.", panels)
     a, b, c = (marked[name].to_numpy() for name in "abc")
@@ -172,6 +175,19 @@ def windows_section(pairs: pl.DataFrame) -> Section:
     )
 
 
+def _signals_inside(records: pl.DataFrame, pairs: int) -> list[Bar]:
+    """How many windows each of the commonest diagnostics fires in."""
+    marked = records.filter(pl.col("source").is_not_null())
+    names = [name.removeprefix("upper_") for name in records.columns if name.startswith("upper_")]
+    fired = {
+        n: int((marked[f"upper_{n}"] > marked[f"lower_{n}"]).sum()) for n in names if n != ELAPSED
+    }
+    commonest = sorted(fired, key=lambda name: -fired[name])[:7]
+    return [
+        Bar(f"Holds {n}", fired[n], fired[n] / pairs, tone="strong") for n in commonest if fired[n]
+    ]
+
+
 def _statuses(rescued: pl.DataFrame) -> list[Bar]:
     usable = (
         pl.when(source="manual").then(pl.lit("Set by a user")).otherwise(pl.lit("Model-labelled"))
@@ -191,7 +207,7 @@ def _statuses(rescued: pl.DataFrame) -> list[Bar]:
     if len(marked := rescued.filter(status="ok")):
         first, whole = marked["a"] == 1, marked["b"] == marked["c"]
         rows += [
-            ("Windows from checkpoint 1", first.sum(), "plain"),
-            ("Windows over the whole episode", (first & whole).sum(), "plain"),
+            ("Opens at checkpoint 1", first.sum(), "plain"),
+            ("Covers the whole episode", (first & whole).sum(), "plain"),
         ]
     return [Bar(name, n, n / len(rescued), tone=tone) for name, n, tone in rows]

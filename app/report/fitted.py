@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, logit, ndtr
+from scipy.special import ndtr
 
 from switchpoint.fitting.adequacy import LearningCurve, calibration, learning_curve, turnbull
 from switchpoint.fitting.likelihood import Parameters, Records
@@ -47,17 +47,14 @@ def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
 
 
 def _weights(model: Model, shares: dict[str, float]) -> Panel:
-    """Intervals are symmetric in the log odds of a weight, which keeps them inside 0 to 1."""
     names = sorted(model.w, key=lambda name: model.w[name])
     w = np.array([model.w[name] for name in names])
     errors = np.array([model.standard_errors.w[name] or 0.0 for name in names])
-    reach = Z * errors / np.maximum(w * (1 - w), 1e-12)
+    low, high = np.maximum(w - Z * errors, 0), np.minimum(w + Z * errors, 1)
     labels = [f"{charts.label(name)} ({shares[name]:.0%}) " for name in names]
     symbols = ["circle" if error else "circle-open" for error in errors]
     trace = charts.dots(w, labels, charts.STRONG, symbol=symbols)
-    trace["error_x"] = charts.whiskers(
-        w, expit(logit(w) - reach), expit(logit(w) + reach), charts.STRONG
-    )
+    trace["error_x"] = charts.whiskers(w, low, high, charts.STRONG)
     x = charts.axis("weight w", rangemode="tozero", hoverformat=".3f")
     chart = charts.figure(
         [trace], x, charts.axis("", type="category"), height=max(200, 90 + 30 * len(w))

@@ -20,7 +20,7 @@ const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${n
 async function draw(node, { data, layout }) {
   await libraryLoaded;
   if (!node.isConnected) return;
-  const axis = { gridcolor: "#8b93a126", zerolinecolor: "#8b93a166", automargin: true, fixedrange: true };
+  const axis = { gridcolor: "#8b93a126", zerolinecolor: "#8b93a166", automargin: true, fixedrange: true, ticklabelstandoff: 4 };
   const titled = (own) => ({ ...axis, ...own, title: { standoff: 8, font: { size: 12 }, ...own.title } });
   const themed = {
     font: { family: getComputedStyle(node).fontFamily, size: 12, color: colour("soft") },

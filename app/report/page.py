@@ -18,7 +18,9 @@ from switchpoint.schemas.clock import now
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.evaluation import Evaluated
 from switchpoint.schemas.model import Model
+from switchpoint.schemas.policy import Tacit
 from switchpoint.stages.evaluate import load_evaluation
+from switchpoint.stages.evaluation.policies import current_policy
 from switchpoint.stages.fit import load_model
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.records import load
@@ -59,7 +61,7 @@ def report(
         sections = [
             collection.pairs_section(con, pairs, fresh.manifest.counts),
             collection.spend_section(con),
-            collection.windows_section(pairs),
+            collection.windows_section(pairs, fresh.records),
             *_model_sections(project, model, fresh, pairs),
         ]
         closing = _closing_sections(project, evaluated)
@@ -69,11 +71,12 @@ def report(
             "written": now(),
             "snapshot": model and model.snapshot,
             "headline": verdict.headline(evaluated),
-            "tiles": collection.headline_tiles(con, pairs),
+            "tiles": [*collection.headline_tiles(con, pairs), *closing[-1].tiles[:1]],
             "pairs": len(pairs),
             "sections": sections,
             "closing": closing,
             "browser": None,
+            "alpha": _alpha(project, model),
             **_assets([*sections, *closing]),
         }
         page, detailed = _render(content), 0
@@ -104,6 +107,20 @@ def _closing_sections(project: Project, evaluated: Evaluated | None) -> list[Sec
         [verdict.delegation_section(thresholds)] if thresholds and thresholds.points else []
     )
     return [*delegation, verdict.verdict_section(evaluated)]
+
+
+def _alpha(project: Project, model: Model | None) -> float | None:
+    """The frozen policy's threshold on q, if it follows this very model."""
+    policy = current_policy(project)
+    if policy and model and isinstance(rule := policy.rule, Tacit):
+        same = (rule.w, rule.gamma, rule.beta, rule.s) == (
+            model.w,
+            model.gamma,
+            model.beta,
+            model.s,
+        )
+        return rule.alpha if same else None
+    return None
 
 
 def _assets(sections: list[Section]) -> jsontext.Json:

@@ -80,12 +80,12 @@ def verdict_section(found: Evaluated | None) -> Section:
 def _tiles(found: Evaluated) -> list[Tile]:
     if (test := found.test) is None:
         return []
-    tiles = [
+    shown = [
         Tile(
             "The policy solves",
             percent(test.success.value),
-            f"of {counted(test.tasks, 'test task')}",
-            "window",
+            f"of {counted(test.tasks, 'test task')}, at {money(test.cost.value)} a task",
+            "policy",
         ),
         Tile(
             "Against Strong",
@@ -97,13 +97,13 @@ def _tiles(found: Evaluated) -> list[Tile]:
     if test.strong_cost:
         low, high = (end / test.strong_cost for end in (test.saving.low, test.saving.high))
         saving = percent(test.saving.value / test.strong_cost)
-        tiles.append(
+        shown.append(
             Tile("Saving on Strong's cost", saving, f"95%: {low:.1%} to {high:.1%}", "cheap")
         )
     if found.payback_tasks is not None:
         spent = f"an estimate, for {money(found.spent)} spent"
-        tiles.append(Tile("Pays for itself after", counted(found.payback_tasks, "task"), spent))
-    return tiles
+        shown.append(Tile("Pays for itself after", counted(found.payback_tasks, "task"), spent))
+    return shown
 
 
 def _span(difference: Interval) -> str:
@@ -117,10 +117,11 @@ def _frontier(rows: list[Scoreline], found: Evaluated) -> Panel:
         charts.guide(*_places(ends), "random mix"),
         charts.line(*_places(best), charts.GREY, "frontier", shape="hv") | {"hoverinfo": "skip"},
     ]
-    families = dict.fromkeys(row.family for row in rows if row not in ends)
-    for family, colour in zip(families, cycle(charts.PALETTE), strict=False):
-        own = [row for row in rows if row.family == family]
-        traces.append(_candidates(own, colour, family.replace("_", " "), size=7, opacity=0.75))
+    families = dict.fromkeys(row.family for row in rows if row not in ends and row.family != "mix")
+    for family, colour in zip(sorted(families), cycle(charts.PALETTE), strict=False):
+        # The legend shows a trace's first dot, so the measured ones lead.
+        own = sorted((r for r in rows if r.family == family), key=lambda row: not row.measured)
+        traces.append(_candidates(own, colour, family.replace("_", " "), size=8, opacity=0.8))
     traces.append(
         _candidates(ends, charts.GREY, "", size=12)
         | {
@@ -159,16 +160,27 @@ def _candidates(rows: list[Scoreline], colour: str, name: str, **style: float) -
     return trace | {"hovertext": names, "hoverinfo": "x+y+text"}
 
 
+def _test_row(row: Comparison, line: Scoreline | None, selected: bool) -> list[str]:
+    marks = {
+        "selected": selected,
+        "estimate": line and not line.measured,
+        "not deployable": line and not line.deployable,
+    }
+    gap = f"{row.versus_strong.value * 100:+.1f} ({_span(row.versus_strong)})"
+    return [
+        row.policy + "".join(f" ({mark})" for mark, holds in marks.items() if holds),
+        percent(row.success.value),
+        money(row.cost.value),
+        "-" if line and line.family == "strong" else gap,
+    ]
+
+
 def _test_table(test: Comparison, found: Evaluated) -> Panel:
-    estimated = {row.policy for row in found.results if row.split == "test" and not row.measured}
+    lines = {line.policy: line for line in found.results if line.split == "test"}
+    others = [other for other in found.baselines if other.policy != test.policy]
     rows = [
-        [
-            row.policy + " (selected)" * (row is test) + " (estimate)" * (row.policy in estimated),
-            percent(row.success.value),
-            money(row.cost.value),
-            f"{row.versus_strong.value * 100:+.1f} ({_span(row.versus_strong)})",
-        ]
-        for row in (test, *(other for other in found.baselines if other.policy != test.policy))
+        _test_row(row, lines.get(row.policy), selected=row is test)
+        for row in (test, *sorted(others, key=lambda other: -other.success.value))
     ]
     caption = (
         "The policy was chosen on the development split and frozen first. The test split has "
