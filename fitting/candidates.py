@@ -1,7 +1,7 @@
 """The policies to compare. Every rule is fitted on the training split."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,6 +33,9 @@ PRICES = np.geomspace(0.05, 3.2, 7)
 FINER = np.array([2**-0.6, 2**-0.3, 2**0.3, 2**0.6])
 """Around the price that suits the goal best, as a threshold is a poor stand-in for a price."""
 MAX_PREFIXES = 6
+DEFERRED_SHARES = np.array([0.1, 0.25, 0.5])
+AROUND_AFFORDABLE = np.array([0.5, 0.9, 1.2, 1.5])
+"""Steps that Strong mends raise no further alarms, so more can be afforded than it seems."""
 
 
 def build_candidates(train: Board, dev: Board, model: Model | None, goal: Goal) -> list[Candidate]:
@@ -56,24 +59,29 @@ def build_candidates(train: Board, dev: Board, model: Model | None, goal: Goal) 
     return named_apart([CHEAP, STRONG, *found])
 
 
-def deferrals(
-    train: Pairs, model: Model | None, shares: Sequence[float], style: Style
-) -> list[Candidate]:
+def deferrals(train: Pairs, model: Model | None, goal: Goal, style: Style) -> list[Candidate]:
     """Step deferral: Strong takes the next step whenever the last one's risk was high.
 
-    Each threshold is passed by one of these shares of Cheap's own checkpoints.
+    Each threshold is passed at some share of Cheap's own checkpoints. There are only a few, as
+    each must run live.
     """
+    shares = DEFERRED_SHARES
+    if goal.budget is not None and len(train):
+        cheap, strong = (float(train.sample.mean(arm.cost)) for arm in (train.cheap, train.strong))
+        affordable = (goal.budget - cheap) / max(strong - cheap, 1e-12)
+        shares = np.clip(affordable * AROUND_AFFORDABLE, 0, 0.9)
     weights = model.w if model else dict.fromkeys(train.latest, 1.0)
     weights = {name: w for name, w in weights.items() if name in train.latest and name != "elapsed"}
     risk = sum((w * train.latest[name] for name, w in weights.items()), np.zeros(train.paid.shape))
     risks = risk[:, 1:][train.reached[:, 1:]]
     if not risks.any():
         return []
-    lowest = risks[risks > 0].min()
     found = []
-    for threshold in np.unique(np.maximum(np.quantile(risks, 1 - np.array(shares)), lowest)):
+    for threshold in np.unique(np.quantile(risks, 1 - shares).clip(risks[risks > 0].min())):
         rule = Scored(
-            scores=(Score(first=1, latest=weights),), threshold=threshold, permanent=False
+            scores=(Score(first=1, latest=weights),),
+            threshold=threshold * (1 - 1e-9),
+            permanent=False,
         )
         found.append(
             Candidate(name=f"deferral ≥ {threshold:.3g}", family="deferral", rule=rule, style=style)

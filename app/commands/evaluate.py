@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit", type=count, metavar="N", help="buy at most N forks and live runs"
     )
+    parser.add_argument("--until", metavar="HH:MM", help="stop buying at this local time")
     parser.add_argument("--out", type=Path, metavar="FILE", help="also write the policy here")
 
 
@@ -28,9 +29,9 @@ def main(args: argparse.Namespace) -> int:
 
     project = Project.open(args.config)
     if args.dry_run:
-        terminal.emit(args, plan_evaluate(project, limit=args.limit), _render_plan)
+        terminal.emit(args, plan_evaluate(project, limit=args.limit), render_plan)
         return 0
-    result = _evaluate(project, args.limit)
+    result = _evaluate(project, args.limit, args.until)
     if args.out and result.selected:
         args.out.write_bytes(project.lake.read(POLICY_NAME) or b"")
     terminal.emit(args, result, render)
@@ -43,7 +44,7 @@ def render(result: "Evaluated") -> None:
     show(result)
 
 
-def _evaluate(project: "Project", limit: int | None) -> "Evaluated":
+def _evaluate(project: "Project", limit: int | None, until: str | None) -> "Evaluated":
     """Where nothing can be bought there is no flow to run, which saves starting Prefect."""
     import asyncio
 
@@ -57,11 +58,11 @@ def _evaluate(project: "Project", limit: int | None) -> "Evaluated":
 
     setup = project.setup()
     if setup.cheap_version and can_run(project, setup):
-        return spend(evaluate, project, limit=limit)
+        return spend(evaluate, project, until, limit=limit)
     return asyncio.run(without_flow())
 
 
-def _render_plan(plan: "EvaluationPlan") -> None:
+def render_plan(plan: "EvaluationPlan") -> None:
     if not plan.live_runs and not any(plan.forks.values()):
         terminal.say("There is nothing to buy.")
     else:

@@ -24,7 +24,6 @@ from switchpoint.stages.evaluation.splits import Splits
 
 LIVE_SHORTLIST = 6
 """Candidates that run live where forks do not replay. Each costs a whole run of those tasks."""
-DEFERRED_SHARES = (0.1, 0.25, 0.5)
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Contest:
         entered = self.board.add(found, prior_from(trained, found, dev.sample.groups))
         self._entrants = [i for i in entered if deployable(found[i], self.config)]
         if self.can_run and self.config.evaluate.step_deferral and styles:
-            live = deferrals(train, model, DEFERRED_SHARES, styles[0])
+            live = deferrals(train, model, self.goal, styles[0])
             self.finalists += self.board.add([c for c in live if deployable(c, self.config)])
         if current and (self.can_run or not runs_live(current)):
             known = self._position(current)

@@ -11,6 +11,7 @@ from switchpoint.schemas.policy import POLICY_NAME, Candidate, Mix, Policy, Scor
 from switchpoint.schemas.setup import Setup
 from switchpoint.stages.evaluation.splits import Splits
 from switchpoint.stages.project import Project
+from switchpoint.stages.shadow import shadow_version
 
 log = logging.getLogger("switchpoint")
 
@@ -28,7 +29,7 @@ def needs_forks(candidate: Candidate) -> bool:
 
 def deployable(candidate: Candidate, config: Config) -> bool:
     """Whether production has the style, signals, features and endpoints that it needs."""
-    declared, decider = config.deployment, config.decider
+    declared, cascade = config.deployment, candidate.cascade
     if is_plain(candidate):
         return True
     return (
@@ -36,10 +37,7 @@ def deployable(candidate: Candidate, config: Config) -> bool:
         and (declared.signals is None or {*candidate.signals} <= {*declared.signals, ELAPSED})
         and (declared.features or not candidate.columns)
         and (candidate.permanent or config.evaluate.step_deferral)
-        and (
-            not candidate.cascade
-            or (decider is not None and decider.model == candidate.cascade.decider)
-        )
+        and (not cascade or (bool(config.decider) and cascade.version == shadow_version(config)))
     )
 
 

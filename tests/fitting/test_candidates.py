@@ -37,7 +37,7 @@ def deployed_switches(candidate, pairs):
 def test_a_saved_rule_switches_where_the_arrays_say(n, seed, mode, budget):
     train, dev = (Board.of(random_pairs(k, seed + k, mode=mode), ["raw"]) for k in (n, 20))
     candidates = build_candidates(train, dev, MODEL, Goal(budget))
-    candidates += deferrals(train.pairs, MODEL, [0.2], "raw")
+    candidates += deferrals(train.pairs, MODEL, Goal(budget), "raw")
     assert len({candidate.name for candidate in candidates}) == len(candidates)
     for index, candidate in zip(dev.add(candidates), candidates, strict=True):
         if not isinstance(candidate.rule, Mix):
