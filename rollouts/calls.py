@@ -106,7 +106,7 @@ class Calls:
         extends = (
             before is not None
             and request.encoded_params == before.encoded_params
-            and request.parts[: len(before.parts)] == before.parts
+            and request.extends(before)
         )
         if not extends or tokens > most:
             client.tokens_grow |= extends

@@ -58,6 +58,7 @@ class Episode:
         self._route = route
         self._delegate = delegate
         self._watch_only = watch_only
+        self._request: Request | None = None
         self._foreign = 0  # turns of the history that the answerer did not write
         self._broken = False  # whether a reply had tool arguments that no server takes back
         self._open = 0  # calls of the current step that are in flight
@@ -70,7 +71,7 @@ class Episode:
     async def complete(self, body: Json, sink: Sink | None = None) -> Reply | None:
         """Answer a chat request. Only a reply streamed to `sink`, as Strong's can be, is None."""
         self._check()
-        request = Request(body)
+        request = self._request = Request(body, self._request)
         leads = not self._open
         if self._begins_step(request):
             self._begin_step(request)

@@ -1,5 +1,7 @@
 """An agent's request, encoded once for the wire, the hash and the journal."""
 
+import hashlib
+
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.messages import Message
@@ -9,13 +11,22 @@ _NOT_THE_AGENTS = frozenset({"messages", "model", "stream", "stream_options", NO
 
 
 class Request:
-    """A snapshot: the agent may change its history while the call is out."""
+    """A snapshot: the agent may change its history while the call is out.
 
-    def __init__(self, body: Json) -> None:
+    Given the `previous` request, what this one repeats of it is not hashed or kept again.
+    """
+
+    def __init__(self, body: Json, previous: "Request | None" = None) -> None:
         messages = body.get("messages")
         if not isinstance(messages, list | tuple) or not messages:
             raise TypeError("messages must be a list of one or more OpenAI chat messages")
         self.parts = list(map(jsontext.dumps, messages))
+        if previous and self.extends(previous):
+            self.parts[: len(previous.parts)] = previous.parts
+            self._hashed: hashlib._Hash = previous._hashed.copy()
+            self._hashed.update(b",".join([b"", *self.parts[len(previous.parts) :]]))
+        else:
+            self._hashed = hashlib.sha256(b"[" + b",".join(self.parts))
         self.encoded = b"[%b]" % b",".join(self.parts)
         if set(map(type, messages)) != {dict}:
             messages = jsontext.loads(self.encoded)
@@ -26,4 +37,10 @@ class Request:
         self.streaming = {"stream_options": o} if (o := body.get("stream_options")) else {}
         self.note: Json | None = body.get(NOTE)
         self.encoded_params = jsontext.dumps(self.params)
-        self.hash = jsontext.fingerprint(self.encoded, self.encoded_params)
+        whole = self._hashed.copy()
+        whole.update(b"]" + self.encoded_params)
+        self.hash = whole.hexdigest()[: jsontext.HASH_DIGITS]
+
+    def extends(self, other: "Request") -> bool:
+        """Whether this request's messages begin with all of the other's."""
+        return self.parts[: len(other.parts)] == other.parts

@@ -8,6 +8,8 @@ import orjson
 
 Json = dict[str, Any]
 
+HASH_DIGITS = 24
+
 
 def dumps(value: Any) -> bytes:
     """Encode compactly. Lone surrogates become U+FFFD and non-finite numbers become null."""
@@ -29,7 +31,7 @@ def fingerprint(*parts: bytes) -> str:
     hashed = hashlib.sha256()
     for part in parts:
         hashed.update(part)
-    return hashed.hexdigest()[:24]
+    return hashed.hexdigest()[:HASH_DIGITS]
 
 
 def digest(*parts: Any) -> str:
