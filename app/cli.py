@@ -25,7 +25,7 @@ COMMANDS = {
     "status": "show what is done, pending and spent",
     "show": "print a task's two trajectories with the window marked",
     "audit": "rank suspect windows",
-    "window": "correct a window",
+    "window": "correct windows and outcomes",
     "sql": "query the lake with DuckDB",
     "import": "read existing agent logs into the lake",
     "tasks": "make a task file from a benchmark's download",
