@@ -1,6 +1,8 @@
 """Running one job to one of its three endings."""
 
 import asyncio
+import errno
+import socket
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -29,7 +31,14 @@ AGENT_ERROR = "agent_error"
 ENVIRONMENT = "environment"
 _MOST_PASSES = 6
 _UNWIND_SECONDS = 10.0
-_OF_THE_ENVIRONMENT = (EnvironmentFault, ConnectionError, TimeoutError, MemoryError)
+_OF_THE_ENVIRONMENT = (
+    EnvironmentFault,
+    ConnectionError,
+    TimeoutError,
+    MemoryError,
+    socket.gaierror,
+)
+_EXHAUSTED = (errno.ENOSPC, errno.EMFILE, errno.ENOMEM, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,12 +175,23 @@ async def _judge(agent: Agent, episode: Episode) -> End:
         return End("no_outcome", HALTED)
     except (Exception, SystemExit, EpisodeOver, BaseExceptionGroup) as error:
         # Before its first reply, the model cannot be what broke the agent.
-        outside = isinstance(error, _OF_THE_ENVIRONMENT) or not episode.calls.replies
+        outside = _is_outage(error) or not episode.calls.replies
         return End("no_outcome", ENVIRONMENT if outside else AGENT_ERROR, _described(error))
     if (outcome := _outcome(result)) is None:
         detail = f"the agent returned {result!r:.80}; return True, False or an Outcome"
         return End("no_outcome", "agent_result", detail)
     return End("success" if outcome.success else "failure", outcome=outcome)
+
+
+def _is_outage(error: BaseException | None, depth: int = 10) -> bool:
+    """Whether the network or the machine failed, however a library has wrapped that."""
+    if error is None or not depth:
+        return False
+    if isinstance(error, _OF_THE_ENVIRONMENT) or getattr(error, "errno", None) in _EXHAUSTED:
+        return True
+    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    inner = (*grouped, error.__cause__ or error.__context__)
+    return any(_is_outage(each, depth - 1) for each in inner)
 
 
 def _outcome(result: Any) -> Outcome | None:

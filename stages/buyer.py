@@ -3,10 +3,11 @@
 import asyncio
 import gc
 import os
+import resource
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from switchpoint.agents.loading import open_agent
@@ -26,6 +27,7 @@ from switchpoint.storage.lake import Lake
 
 LEAST_FREE_BYTES = 16 << 20
 GRACE_SECONDS = 20.0  # for calls in flight to land, when told to stop
+_OPEN_FILES = 32_768
 _TICK = 0.1
 _LAST_WORDS = 1.0  # seconds for an agent that has had its last reply to return
 
@@ -83,6 +85,7 @@ class Buyer:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["Buyer"]:
+        _allow_many_connections()
         thresholds = gc.get_threshold()
         gc.set_threshold(20_000, 20, 20)  # the defaults rescan every open history all the time
         chores = [asyncio.create_task(job()) for job in (self._keep_house, self._heed_brake)]
@@ -154,6 +157,15 @@ class Buyer:
                 hurried = halt.kind in ("signal", "until") and moment - pulled > self._grace
                 if self._worker and self.brake.halt and (hurried or moment - landed > _LAST_WORDS):
                     self._worker.abandon()
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files is below what high concurrency needs."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError):  # macOS has a lower ceiling than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _secrets(config: Config) -> set[str]:

@@ -114,6 +114,7 @@ async def run(task, model):
     [
         ("raise switchpoint.EnvironmentFault('db down')", "environment"),
         ("raise ConnectionRefusedError()", "environment"),
+        ("raise RuntimeError('wrapped') from OSError(28, 'disk full')", "environment"),
         ("return None", "agent_result"),
         ("return 0.7", "agent_result"),
         ("time.sleep(3)", "timeout"),
