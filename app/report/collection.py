@@ -184,7 +184,9 @@ def _signals_inside(records: pl.DataFrame, pairs: int) -> list[Bar]:
     }
     commonest = sorted(fired, key=lambda name: -fired[name])[:7]
     return [
-        Bar(f"Holds {n}", fired[n], fired[n] / pairs, tone="strong") for n in commonest if fired[n]
+        Bar(f"{n} fires inside", fired[n], fired[n] / pairs, tone="strong")
+        for n in commonest
+        if fired[n]
     ]
 
 

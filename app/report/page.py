@@ -113,12 +113,7 @@ def _alpha(project: Project, model: Model | None) -> float | None:
     """The frozen policy's threshold on q, if it follows this very model."""
     policy = current_policy(project)
     if policy and model and isinstance(rule := policy.rule, Tacit):
-        same = (rule.w, rule.gamma, rule.beta, rule.s) == (
-            model.w,
-            model.gamma,
-            model.beta,
-            model.s,
-        )
+        same = all(getattr(rule, n) == getattr(model, n) for n in ("w", "gamma", "beta", "s"))
         return rule.alpha if same else None
     return None
 
