@@ -16,7 +16,8 @@ async def test_a_dry_run_buys_nothing_and_the_flow_then_buys_what_it_said(tmp_pa
         plan = json.loads(capsys.readouterr().out)
         assert server.calls("decider") == []
         command = [sys.executable, "-m", "switchpoint", "shadow", "--limit=2", "--json"]
-        ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
     result = json.loads(ran.stdout)
     assert (result["episodes"], result["pending"], result["spent"]) == (
         4,
