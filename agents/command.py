@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from switchpoint.agents.programs import run_program
+from switchpoint.endpoints.transport import SHORTEST_SECRET
 from switchpoint.rollouts.gateway.collecting import Gateway, Line, open_gateway
 from switchpoint.rollouts.handle import Model
 from switchpoint.schemas import jsontext
@@ -57,7 +58,7 @@ class _Runner:
         given = task.model_dump(include={"id", "prompt", "features", "data"})
         with (
             tempfile.TemporaryDirectory(prefix="switchpoint-", ignore_cleanup_errors=True) as name,
-            self.gateway.connect(model) as line,
+            self.gateway.connect(model, Path(name).name) as line,
         ):
             folder = Path(name)
             (folder / "workspace").mkdir()
@@ -113,8 +114,13 @@ def _side_variable(name: str) -> str:
 
 def _without_keys(hidden: Collection[str]) -> dict[str, str]:
     """Our environment, less the endpoints' keys and copies of them under other names."""
-    keys = {os.environ.get(name, "").strip() for name in hidden} - {""}
-    return {name: value for name, value in os.environ.items() if value.strip() not in keys}
+    keys = [os.environ.get(name, "").strip() for name in hidden]
+    secrets = [key for key in keys if len(key) >= SHORTEST_SECRET]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in hidden and not any(secret in value for secret in secrets)
+    }
 
 
 def _check_programs(spec: CommandAgent, root: Path, env: dict[str, str]) -> None:

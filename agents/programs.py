@@ -11,7 +11,7 @@ from typing import IO
 
 MAX_OUTPUT_BYTES = 1 << 20
 
-_KEEPER = Path(__file__).with_name("keeper.py")
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
 
 
 @dataclass(frozen=True)

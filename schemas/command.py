@@ -7,9 +7,10 @@ from pydantic import AfterValidator, Field
 
 from switchpoint.schemas.endpoint import Section
 
-PLACEHOLDER = re.compile(r"\{(prompt|id|task_file|workspace|root|base_url)\}")
+# ${id} is a shell's own variable.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(prompt|id|task_file|workspace|root|base_url)\}")
 
-_TASK_TEXT = re.compile(r"\{(prompt|id)\}")
+_TASK_TEXT = re.compile(r"(?<!\$)\{(prompt|id)\}")
 _TASK_TEXT_ALONE = re.compile(r"(--[\w-]+=)?\{(prompt|id)\}")
 
 

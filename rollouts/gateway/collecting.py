@@ -10,10 +10,13 @@ from urllib.parse import quote
 from aiohttp import web
 
 from switchpoint.rollouts.control import EpisodeOver
-from switchpoint.rollouts.gateway.listener import listening, other_operation, read_chat, split_path
+from switchpoint.rollouts.gateway.listener import listening, other_operation, read_body, split_path
 from switchpoint.rollouts.gateway.retries import Retries
-from switchpoint.rollouts.gateway.wire import Rejection, answered_by, reply_response
+from switchpoint.rollouts.gateway.wire import Rejection, answered_by, parse_chat, reply_response
 from switchpoint.rollouts.handle import Model
+
+# What the model and the lake see for that name, so that a path in a message defeats no replay.
+_ANY_FOLDER = b"switchpoint-attempt0"
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Line:
 
     model: Model
     address: str
+    folder: bytes  # the random name of the attempt's own folder
     takes_steps: bool = True
     steps: int = 0  # requests that reached the handle, side calls apart
     rejection: Rejection | None = None  # the last
@@ -39,7 +43,7 @@ class Line:
     async def answer(self, request: web.BaseRequest, side: str | None) -> web.Response:
         if side is None and not self.takes_steps:
             raise Rejection(403, "not_a_step", "the agent has ended; a grader uses a side URL")
-        chat = await read_chat(request)
+        chat = parse_chat((await read_body(request)).replace(self.folder, _ANY_FOLDER))
         model = self.model if side is None else self.model.side(side)
         self.steps += side is None
         try:
@@ -50,7 +54,8 @@ class Line:
             self.ended.set()
             raise Rejection(400, "episode_over", "the episode is over") from None
         assert reply
-        return reply_response(chat, reply.raw, answered_by(reply.role, reply.served_model))
+        body = reply.raw.replace(_ANY_FOLDER, self.folder)
+        return reply_response(chat, body, answered_by(reply.role, reply.served_model))
 
 
 class Gateway:
@@ -59,10 +64,10 @@ class Gateway:
         self._lines: dict[str, Line] = {}
 
     @contextmanager
-    def connect(self, model: Model) -> Iterator[Line]:
+    def connect(self, model: Model, folder: str) -> Iterator[Line]:
         """A line whose URL holds a secret, so that no other local program can spend through it."""
         secret = secrets.token_hex(16)
-        line = self._lines[secret] = Line(model, f"{self.address}/{secret}")
+        line = self._lines[secret] = Line(model, f"{self.address}/{secret}", folder.encode())
         try:
             yield line
         finally:

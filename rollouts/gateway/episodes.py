@@ -33,7 +33,7 @@ class ServedEpisode(Episode):
     def catch_up(self, request: Json, primer: int, kept: int | None) -> None:
         """Take up a history. Unless `kept` is known, the rule is asked at each past checkpoint."""
         messages = request["messages"]
-        replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        replies = _replies(messages)
         if kept is not None:
             super().switch(kept)
         elif self._decide:
@@ -45,13 +45,13 @@ class ServedEpisode(Episode):
     def _replay(
         self, messages: Sequence[Message], replies: list[int], tools: list[Json] | None
     ) -> None:
-        assert self._decide and self._route
+        assert self._route
         proposal = self.mode == "proposal"
         for before, (start, index) in enumerate(zip([0, *replies], replies, strict=False)):
             self.evidence.saw_request(messages[start:index])
             self.evidence.saw_reply(Reply(b"", messages[index]), tools)
             checkpoint = before + proposal
-            if checkpoint and self._decide(checkpoint, self.evidence.at(self.mode, checkpoint)):
+            if checkpoint and self._fires(checkpoint):
                 if self._route.permanent:
                     self.switch(before)
                     return
@@ -88,8 +88,11 @@ class Episodes:
             episode.catch_up(request, self._policy.primer, None)
             return episode
         key = jsontext.digest(name)
-        episode, size = self._followed.pop(key, None) or (self._join(name, features, request), 0)
-        self._room += size
+        if key in self._followed:
+            episode, size = self._followed.pop(key)
+            self._room += size
+        else:
+            episode = self._join(name, features, request)
         self._follow(key, episode, messages)
         return episode
 
@@ -125,7 +128,11 @@ class Episodes:
             self._room += self._followed.pop(next(iter(self._followed)))[1]
 
 
+def _replies(messages: Sequence[Message]) -> list[int]:
+    return [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+
+
 def _opening(messages: Sequence[Message], primer: int) -> Sequence[Message]:
     """The messages of the episode's first request."""
-    replies = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    replies = _replies(messages)
     return messages[: replies[primer]] if len(replies) > primer else messages

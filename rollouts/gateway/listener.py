@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from switchpoint.rollouts.gateway.wire import MAX_REQUEST_BYTES, Chat, Rejection, parse_chat
+from switchpoint.rollouts.gateway.wire import MAX_REQUEST_BYTES, Rejection
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -54,7 +54,7 @@ def other_operation(request: web.BaseRequest, operation: list[str]) -> web.Respo
     )
 
 
-async def read_chat(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> Chat:
+async def read_body(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
     too_large = Rejection(413, "request_too_large", f"a request may hold at most {limit:,} bytes")
     if (request.content_length or 0) > limit:
         raise too_large
@@ -69,4 +69,4 @@ async def read_chat(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) ->
                 raise too_large
     except (web.RequestPayloadError, ConnectionError):
         raise Rejection(400, "invalid_body", "the body broke off or is badly encoded") from None
-    return parse_chat(bytes(data))
+    return bytes(data)

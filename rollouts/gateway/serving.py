@@ -14,7 +14,7 @@ from switchpoint.endpoints.client import Client
 from switchpoint.rollouts.episode import Episode
 from switchpoint.rollouts.gateway import wire
 from switchpoint.rollouts.gateway.episodes import Episodes
-from switchpoint.rollouts.gateway.listener import other_operation, read_chat, split_path
+from switchpoint.rollouts.gateway.listener import other_operation, read_body, split_path
 from switchpoint.rollouts.gateway.retries import Retries
 from switchpoint.rollouts.gateway.wire import Chat, Rejection
 from switchpoint.schemas.errors import CallFault, Halt, UserError
@@ -62,7 +62,7 @@ class Service:
         place = _place(base)
         self._open += 1
         try:
-            chat = await read_chat(request, self.max_request_bytes)
+            chat = wire.parse_chat(await read_body(request, self.max_request_bytes))
             if "side" in place:
                 return await self._side(place["side"], chat)
             return await self._step(request, place, chat)

@@ -1,18 +1,18 @@
 """The gateway's side of the OpenAI protocol: requests in; replies, streams and errors out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 
+from switchpoint.rollouts.events import as_events
 from switchpoint.rollouts.request import NOTE
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.jsontext import Json
 
 MAX_REQUEST_BYTES = 32 << 20
-END_OF_STREAM = b"data: [DONE]\n\n"
 STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
 
@@ -67,25 +67,8 @@ def reply_response(chat: Chat, body: bytes, headers: Mapping[str, str]) -> web.R
     """A finished completion, as one document or as a stream, whichever the client asked for."""
     if not chat.stream:
         return web.Response(body=body, headers=headers, content_type="application/json")
-    events = b"".join(map(event, _chunks(jsontext.loads(body), chat.stream_usage)))
-    return web.Response(body=events + END_OF_STREAM, headers={**headers, **STREAM_HEADERS})
-
-
-def event(chunk: Json) -> bytes:
-    return b"data: " + jsontext.dumps(chunk) + b"\n\n"
-
-
-def _chunks(completion: Json, usage: bool) -> Iterator[Json]:
-    head = completion | {"object": "chat.completion.chunk", "usage": None}
-    choice = completion["choices"][0]
-    delta = {"role": "assistant"} | choice["message"]
-    if calls := delta.pop("tool_calls", None):
-        delta["tool_calls"] = [call | {"index": index} for index, call in enumerate(calls)]
-    yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
-    ending = {key: choice.get(key) for key in ("finish_reason", "logprobs")}
-    yield head | {"choices": [{"index": 0, "delta": {}, **ending}]}
-    if usage:
-        yield head | {"choices": [], "usage": completion.get("usage")}
+    events = as_events(body, chat.stream_usage)
+    return web.Response(body=events, headers={**headers, **STREAM_HEADERS})
 
 
 def _problem(request: Any) -> str | None:

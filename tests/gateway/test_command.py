@@ -77,7 +77,8 @@ def wait_for(condition):
 
 async def test_a_program_is_collected_once_and_forked(tmp_path):
     program = """
-messages = [{"role": "user", "content": task["prompt"]}]
+workspace = os.environ["SWITCHPOINT_WORKSPACE"]
+messages = [{"role": "user", "content": f"Work in {workspace}"}]
 for _ in range(3):
     messages += [chat(messages), {"role": "user", "content": "go on"}]
 said = [message["content"] for message in messages[1::2]]
@@ -95,6 +96,14 @@ finish("strong" in said[-1], score=0.5, said=said, stops=len(task["data"]["route
     assert (cheap["score"], details(cheap)["stops"]) == (0.5, task.features["depots"])
     assert details(fork)["said"] == ["simulated-cheap"] * 2 + ["simulated-strong"]
     assert [call.model for call in server.ledger[6:]] == ["simulated-strong"]
+
+
+async def test_the_model_sees_one_workspace_path_and_the_program_its_own(tmp_path):
+    program = 'finish(os.path.isdir(chat(os.environ["SWITCHPOINT_WORKSPACE"])["content"]))'
+    with project(tmp_path, program, lambda request: request["messages"][0]["content"]) as made:
+        assert [episode["success"] for episode in await collected(made[0])] == [True, True]
+    first, second = (call.request["messages"] for call in made[1].ledger)
+    assert first == second
 
 
 async def test_streams_parallel_calls_and_side_calls(tmp_path):
