@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from switchpoint.schemas.evaluation import Evaluated
     from switchpoint.stages.collect import Collected
     from switchpoint.stages.label import Labelled
+    from switchpoint.stages.shadow import Shadowed
 
 Result = TypeVar("Result")
 Until = str | datetime | None
@@ -42,6 +43,15 @@ def label(config: ProjectLike = None, *, limit: int | None = None, until: Until 
     from switchpoint.stages.label import label
 
     return _spend(label, config, until, limit=limit)
+
+
+def shadow(
+    config: ProjectLike = None, *, limit: int | None = None, until: Until = None
+) -> Shadowed:
+    """Let the decision model answer the stored choices of at most `limit` training tasks."""
+    from switchpoint.stages.shadow import shadow
+
+    return _spend(shadow, config, until, limit=limit)
 
 
 def evaluate(

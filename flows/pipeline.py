@@ -1,34 +1,21 @@
-"""A night's work: every stage in turn, each as a Prefect task.
-
-Stages are imported when their turn comes: the first call need not wait for SciPy and Polars.
-"""
+"""A night's work: every stage in turn, each as a Prefect task."""
 
 import asyncio
 import inspect
 import time
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from switchpoint.schemas.errors import Halt, HaltKind, UserError
 from switchpoint.schemas.setup import TASK_FILE
-from switchpoint.stages.collect import plan_collect
-from switchpoint.stages.label import plan_label
+from switchpoint.stages.collect import collect, plan_collect
+from switchpoint.stages.label import label, plan_label
 from switchpoint.stages.project import Project
 from switchpoint.stages.session import Session
 
-STAGES = {
-    "collect": "switchpoint.stages.collect:collect",
-    "label": "switchpoint.stages.label:label",
-    "records": "switchpoint.stages.records:records",
-    "fit": "switchpoint.stages.fit:fit",
-    "shadow": "switchpoint.stages.shadow:shadow",
-    "thresholds": "switchpoint.stages.thresholds:thresholds",
-    "evaluate": "switchpoint.stages.evaluate:evaluate",
-    "report": "switchpoint.report.page:report",
-}
+STAGES = ("collect", "label", "records", "fit", "shadow", "thresholds", "evaluate", "report")
 BACKLOG = "label backlog"
 
 
@@ -72,18 +59,35 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
     session.require(*(session.config.endpoints if "collect" in stages else ()))
     if "collect" in stages and "label" in stages and _has_backlog(project):
         # Collection goes on up to the cap, and would leave the teacher nothing night after night.
-        await night.run(BACKLOG, STAGES["label"], limit=limit)
-    for stage in stages:
-        options = {"limit": limit, "retry": retry} if stage == "collect" else {"limit": limit}
-        if stage == "label" and limit and BACKLOG in night.ran.results:
-            options["limit"] = limit - night.ran.results[BACKLOG].labelled
-        await night.run(stage, STAGES[stage], **options)
+        await night.run(BACKLOG, label, limit=limit)
+    if "collect" in stages:
+        await night.run("collect", collect, limit=limit, retry=retry)
+    if "label" in stages:
+        backlog = night.ran.results.get(BACKLOG)
+        await night.run(
+            "label", label, limit=limit - backlog.labelled if limit and backlog else limit
+        )
+    for stage in await asyncio.to_thread(_later_stages):
+        if stage.__name__ in stages:
+            await night.run(stage.__name__, stage, limit=limit)
     ran = night.ran
     await publish_table("stages", "Stages of this run", [row.model_dump() for row in ran.stages])
     ran.spent = session.purse.spent
     if session.halt:
         ran.halt, ran.halt_kind = session.halt.message, session.halt.kind
     return ran
+
+
+def _later_stages() -> list[Callable[..., Any]]:
+    """Imported at their turn: the first call need not wait for SciPy and Polars."""
+    from switchpoint.report.page import report
+    from switchpoint.stages.evaluate import evaluate
+    from switchpoint.stages.fit import fit
+    from switchpoint.stages.records import records
+    from switchpoint.stages.shadow import shadow
+    from switchpoint.stages.thresholds import thresholds
+
+    return [records, fit, shadow, thresholds, evaluate, report]
 
 
 def _has_backlog(project: Project) -> bool:
@@ -96,12 +100,11 @@ class _Night:
         self.session = session
         self.ran = Ran()
 
-    async def run(self, name: str, path: str, **options: Any) -> None:
+    async def run(self, name: str, stage: Callable[..., Any], **options: Any) -> None:
         from switchpoint.flows.supervision import as_task, halt_in
 
         session = self.session
         session.go_on()
-        stage = await asyncio.to_thread(resolve_name, path)
         spends = inspect.iscoroutinefunction(stage)
         if (halt := session.brake.halt) and (spends or not halt.planned):
             self.ran.stages.append(StageRun(stage=name, status="skipped", note=halt.message))

@@ -9,7 +9,6 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -19,6 +18,7 @@ from prefect import flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed, State
+from pydantic import BaseModel
 
 from switchpoint.flows.artifacts import publish_summary
 from switchpoint.flows.cluster import sharing
@@ -35,8 +35,7 @@ Result = TypeVar("Result")
 Stage = Callable[[Session], Awaitable[Result]]
 
 CANCEL_POLL_SECONDS = 3.0
-
-current_stopper: ContextVar[Stopper] = ContextVar("stopper")
+_LONGEST_CHAIN = 20
 
 
 @dataclass
@@ -54,8 +53,21 @@ class Ended(Generic[Result]):
             yield
         except Exception as error:
             self.error = error
+            self._blank_keys(error)
             if not isinstance(error, UserError | Halt):
                 get_run_logger().error(self.redact(traceback.format_exc()))
+
+    def keep(self, result: Result) -> None:
+        if (halt := halt_in(result)) and isinstance(result, BaseModel):
+            setattr(result, "halt", self.redact(halt.message))  # noqa: B010
+        self.results, self.halt = (result,), halt
+
+    def _blank_keys(self, error: BaseException | None) -> None:
+        """An agent's own exception may quote a key, and the caller will print it."""
+        for _ in range(_LONGEST_CHAIN):
+            if error is not None:
+                error.args = tuple(self.redact(a) if isinstance(a, str) else a for a in error.args)
+                error = error.__cause__ or error.__context__
 
     @property
     def over(self) -> bool:
@@ -103,14 +115,13 @@ async def supervise(
     name: str, stage: Stage[Result], project: Project, stopper: Stopper, ended: Ended[Result]
 ) -> State[Any]:
     """Inside a flow: open a session, run the stage, and return the flow's final state."""
-    current_stopper.set(stopper)
     with stopper.on_signals(), ended.catching():
         async with open_session(project, name) as session:
             ended.redact = session.journal.redact
             session.dispatch = partial(_shard_as_task, session)
             async with sharing(session):
                 with _watching(session, stopper), _warnings_to_prefect(ended.redact):
-                    ended.results = (await stage(session),)
+                    ended.keep(await stage(session))
                     await _sum_up(session)
         ended.halt = session.halt
     return ended.state()
@@ -130,8 +141,7 @@ async def as_task(name: str, session: Session, work: Callable[[], Awaitable[Resu
 
     async def body() -> State[Any]:
         with ended.catching():
-            result = await work()
-            ended.results, ended.halt = (result,), halt_in(result)
+            ended.keep(await work())
         return ended.state()
 
     await _step(name, body, return_state=True)
