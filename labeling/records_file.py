@@ -73,7 +73,7 @@ def _bound_columns(path: Path, header: list[str]) -> dict[str, dict[str, str]]:
         raise UserError(f"{path}: no lower_<diagnostic> and upper_<diagnostic> columns")
     return {
         name: {"lower": lower.get(name, f"lower_{name}"), "upper": upper.get(name, f"upper_{name}")}
-        for name in lower | upper
+        for name in sorted(lower | upper)
     }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from switchpoint import terminal
 
 if TYPE_CHECKING:
-    from switchpoint.report.page import Report
+    from switchpoint.stages.report.page import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.report.page import report
+    from switchpoint.stages.report.page import report
 
     terminal.emit(args, report(args.config, out=args.out, trajectories=args.trajectories), render)
     return 0

@@ -8,8 +8,6 @@ import pytest
 from support.written_lake import WrittenLake
 
 from switchpoint.cli import main
-from switchpoint.report import page as report_page
-from switchpoint.report.page import report
 from switchpoint.schemas.evaluation import (
     EVALUATION_NAME,
     Comparison,
@@ -20,6 +18,8 @@ from switchpoint.schemas.evaluation import (
 )
 from switchpoint.schemas.thresholds import THRESHOLDS, Bin, Point, Thresholds
 from switchpoint.stages.fit import fit, load_model
+from switchpoint.stages.report import page as report_page
+from switchpoint.stages.report.page import report
 
 MARKUP = '</script><img src=x onerror="document.title=1"><a href="#x">{{7*7}}</a>'
 AWKWARD = f"=1+1 {MARKUP} \x1b[31m"

@@ -8,11 +8,11 @@ from switchpoint.fitting.adequacy import LearningCurve, calibration, learning_cu
 from switchpoint.fitting.likelihood import Parameters, Records
 from switchpoint.fitting.naming import design, parameters_of
 from switchpoint.fitting.tacit import FEW_INTERVALS
-from switchpoint.report import charts
-from switchpoint.report.parts import Panel, Section, Table, counted
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.model import Model
 from switchpoint.stages.fit import arrays
+from switchpoint.stages.report import charts
+from switchpoint.stages.report.parts import Panel, Section, Table, counted
 from switchpoint.stages.training_set import TrainingSet
 
 Z = 1.96

@@ -13,15 +13,17 @@ from switchpoint.labeling import signals
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.model import Model
+from switchpoint.schemas.text import safe
 from switchpoint.schemas.trajectory import Trajectory
 from switchpoint.storage.database import Connection
 from switchpoint.storage.trajectories import read_trajectories
-from switchpoint.terminal import safe
 
 MOST_LISTED = 25_000
 MOST_READ = 2_000
+MOST_STEPS = 60_000
 LONGEST_TEXT = 1_500
-_BATCH, _CHUNK = 400, 8  # pairs read from the lake at once, and unpacked by the page at once
+_CHUNK = 8  # pairs that the page unpacks at once
+_BATCH_STEPS = 12_000  # read from the lake at once, with their raw replies
 _ABOUT = """
     SELECT p.cheap_key, left(t.prompt, 5000) AS prompt, w.reason, c.steps AS cheap_steps,
         s.steps AS strong_steps, c.reason AS cheap_ending, s.reason AS strong_ending
@@ -83,7 +85,7 @@ def _index(listed: pl.DataFrame) -> str:
 
 
 def _chunks(con: Connection, pairs: pl.DataFrame, model: Model | None) -> Iterator[str]:
-    for batch in pairs.iter_slices(_BATCH):
+    for batch in _batches(pairs):
         trajectories = read_trajectories(con, [*batch["cheap_key"], *batch["strong_key"]])
         curves = _q(batch, model) if model else [[]] * len(batch)
         details = [
@@ -102,6 +104,14 @@ def _chunks(con: Connection, pairs: pl.DataFrame, model: Model | None) -> Iterat
         ]
         for start in range(0, len(details), _CHUNK):
             yield pack(jsontext.dumps(details[start : start + _CHUNK]))
+
+
+def _batches(pairs: pl.DataFrame) -> list[pl.DataFrame]:
+    """The first pairs, as far as `MOST_STEPS` allows, in batches of whole chunks."""
+    steps = pl.col("cheap_steps") + pl.col("strong_steps")
+    before = (steps.cum_sum() - steps).gather(pl.int_range(pl.len()) // _CHUNK * _CHUNK)
+    numbered = pairs.with_columns(batch=before // _BATCH_STEPS).filter(before < MOST_STEPS)
+    return numbered.partition_by("batch", maintain_order=True)
 
 
 def _q(pairs: pl.DataFrame, model: Model) -> list[list[float]]:

@@ -4,9 +4,18 @@ import numpy as np
 import polars as pl
 
 from switchpoint.labeling.signals import ELAPSED
-from switchpoint.report import charts
-from switchpoint.report.parts import Bar, Panel, Section, Table, Tile, counted, money, percent
 from switchpoint.schemas.training import Counts
+from switchpoint.stages.report import charts
+from switchpoint.stages.report.parts import (
+    Bar,
+    Panel,
+    Section,
+    Table,
+    Tile,
+    counted,
+    money,
+    percent,
+)
 from switchpoint.storage.database import Connection, fetch
 
 _KINDS = {

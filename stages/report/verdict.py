@@ -2,11 +2,11 @@
 
 from itertools import cycle
 
-from switchpoint.report import charts
-from switchpoint.report.parts import Panel, Section, Table, Tile, counted, money, percent
 from switchpoint.schemas.evaluation import Comparison, Evaluated, Interval, Scoreline
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.thresholds import Point, Thresholds
+from switchpoint.stages.report import charts
+from switchpoint.stages.report.parts import Panel, Section, Table, Tile, counted, money, percent
 
 MOST_POINTS = 24
 
