@@ -49,7 +49,7 @@ class Worker:
             stderr=log,
             env={name: os.environ[name] for name in inherited if name in os.environ} | REPEATABLE,
             limit=MAX_REPLY_BYTES,
-            start_new_session=True,  # Ctrl-C is for the parent, which then closes its workers
+            process_group=0,  # Ctrl-C is for the parent, which then closes its workers
         )
         return cls(process, log)
 
