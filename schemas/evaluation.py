@@ -63,6 +63,7 @@ class Evaluated(BaseModel):
 
     status: Literal["done", "unfinished", "no_pairs"]
     version: str  # of the agent and both models
+    inputs: str | None = None  # a hash of all that it rests on, once nothing is left to buy
     verdict: Verdict | None = None
     selected: str | None = None
     policy_id: str | None = None

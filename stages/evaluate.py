@@ -7,13 +7,14 @@ from switchpoint.fitting.board import is_plain, runs_live
 from switchpoint.fitting.candidates import CHEAP, STRONG, tacit_dial
 from switchpoint.fitting.selection import Goal
 from switchpoint.fitting.verdict import Question, doubt_about, findings, payback, verdict
-from switchpoint.schemas.evaluation import EVALUATION_NAME, Evaluated, EvaluationPlan
+from switchpoint.schemas.evaluation import Evaluated, EvaluationPlan
 from switchpoint.schemas.model import Model
 from switchpoint.schemas.policy import POLICY_NAME, Candidate
 from switchpoint.schemas.setup import TASK_FILE, Setup
-from switchpoint.schemas.tables.evaluation import RESULTS
 from switchpoint.stages.evaluation import notes
 from switchpoint.stages.evaluation.contest import Contest
+from switchpoint.stages.evaluation.documents import inputs, still_current, store
+from switchpoint.stages.evaluation.documents import load_evaluation as load_evaluation
 from switchpoint.stages.evaluation.market import Market, Unfinished
 from switchpoint.stages.evaluation.policies import defender, deployable, freeze
 from switchpoint.stages.evaluation.prices import priced_connection
@@ -25,28 +26,30 @@ from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.session import Session
 from switchpoint.stages.training_set import recipe_of
 from switchpoint.stages.versions import require_collected
-from switchpoint.storage.database import scalar
+from switchpoint.storage.database import Connection, scalar
 
 
 async def evaluate(session: Session, *, limit: int | None = None) -> Evaluated:
     """Buy at most `limit` forks and live runs. A second run on the same lake buys none."""
     await session.flush()
-    session.project.sync()
-    return await _Evaluation(session.project, session, limit).run()
+    project = session.project
+    project.sync()
+    con, assumed = _connect(project)
+    return (
+        still_current(project, con)
+        or await _Evaluation(project, con, assumed, session, limit).run()
+    )
 
 
 def plan_evaluate(config: ProjectLike = None, *, limit: int | None = None) -> EvaluationPlan:
     """The most that `evaluate` would buy. It writes nothing and calls no model."""
-    planning = _Evaluation(Project.open(config), None, limit).plan()
+    project = Project.open(config)
+    con, assumed = _connect(project)
+    if done := still_current(project, con):
+        return EvaluationPlan(candidates=done.candidates)
+    planning = _Evaluation(project, con, assumed, None, limit).plan()
     with ThreadPoolExecutor(1) as pool:  # the caller's thread may be running a loop already
         return pool.submit(asyncio.run, planning).result()
-
-
-def load_evaluation(project: Project) -> Evaluated | None:
-    """The last evaluation, unless the agent or a model has been replaced since."""
-    data = project.lake.read(EVALUATION_NAME)
-    found = Evaluated.model_validate_json(data) if data else None
-    return found if found and found.version == project.setup().version_of("live") else None
 
 
 def can_run(project: Project, setup: Setup) -> bool:
@@ -55,15 +58,27 @@ def can_run(project: Project, setup: Setup) -> bool:
     return bool(config.agent and config.cheap and config.strong) and setup.source == TASK_FILE
 
 
+def _connect(project: Project) -> tuple[Connection, str | None]:
+    con, assumed = priced_connection(project)
+    setup = project.setup(con)
+    if setup.cheap_version and can_run(project, setup):
+        require_collected(project.config, setup)
+    return con, assumed
+
+
 class _Evaluation:
-    def __init__(self, project: Project, session: Session | None, limit: int | None) -> None:
+    def __init__(
+        self,
+        project: Project,
+        con: Connection,
+        assumed: str | None,
+        session: Session | None,
+        limit: int | None,
+    ) -> None:
         config = project.config
-        self.project, self.session, self.limit = project, session, limit
-        self.con, assumed = priced_connection(project)
-        self.setup = project.setup(self.con)
+        self.project, self.con, self.session, self.limit = project, con, session, limit
+        self.setup = project.setup(con)
         runnable = can_run(project, self.setup)
-        if runnable and self.setup.cheap_version:
-            require_collected(config, self.setup)
         self.notes = [assumed] if assumed else []
         self.model, self.current = self._model(), defender(project, self.setup)
         also = [
@@ -90,9 +105,12 @@ class _Evaluation:
             await self._decide()
         except Unfinished as stop:
             result.halt, result.halt_kind = str(stop), stop.halt.kind if stop.halt else None
-        self._account()
+        con = priced_connection(self.project)[0] if self.market.bought else self.con
+        self._account(con)
+        if result.status == "done" and not self.market.pending:
+            result.inputs = inputs(self.project, con)
         if result.selected:
-            self._store()
+            store(self.project, con, result)
         return result
 
     async def plan(self) -> EvaluationPlan:
@@ -130,7 +148,8 @@ class _Evaluation:
         others = [other for other in others if other.id != selected.id]
         scored = await score(self.project, self.con, self.market, splits.test, selected, others)
         result.results += scored.lines
-        result.test, *result.baselines = scored.comparisons or [None]
+        if scored.comparisons:
+            result.test, *result.baselines = scored.comparisons
         result.looks, result.status = scored.looks, "done"
         every = [split.pairs for split in (splits.train, splits.dev, splits.test)]
         found = findings(every, self.goal, selected, doubt, result.test, self.contest.can_run)
@@ -187,9 +206,8 @@ class _Evaluation:
             return None
         return model
 
-    def _account(self) -> None:
+    def _account(self, con: Connection) -> None:
         result, used = self.result, self.market.used
-        con = priced_connection(self.project)[0] if self.market.bought else self.con
         result.spent = round(scalar(con, "SELECT sum(cost) FROM spend") or 0.0, 9)
         result.forks = sum(key.kept is not None for key in used)
         result.live_runs, result.bought = len(used) - result.forks, self.market.bought
@@ -198,11 +216,3 @@ class _Evaluation:
         result.all_live_cost = sum(dev) * self.splits.counts["dev"]
         result.payback_tasks = payback(result.spent, result.test)
         result.notes = self.notes
-
-    def _store(self) -> None:
-        lake, result = self.project.lake, self.result
-        before = load_evaluation(self.project)
-        if before is None or before.results != result.results:
-            version = {"version": result.version}
-            lake.append(RESULTS, [version | line.model_dump() for line in result.results])
-        lake.write(EVALUATION_NAME, result.model_dump_json().encode())

@@ -54,18 +54,19 @@ class Contest:
         for board in (trained, self.board):
             estimator.fill(board.pairs, board.tables)
         found = build_candidates(trained, self.board, model, self.goal)
-        ids = [candidate.id for candidate in found]
-        if current and current.id not in ids:
+        if current and current.id not in {candidate.id for candidate in found}:
             current, *found = named_apart([current, *found])
         entered = self.board.add(found, prior_from(trained, found, dev.sample.groups))
         self._entrants = [i for i in entered if deployable(found[i], self.config)]
         if self.can_run and self.config.evaluate.step_deferral and styles:
             live = deferrals(train, model, self.goal, styles[0])
             self.finalists += self.board.add([c for c in live if deployable(c, self.config)])
+        # The current policy stays out of the race, so that replacing it changes no purchase.
         if current and (self.can_run or not runs_live(current)):
-            known = self._position(current)
-            prior = prior_from(trained, [current], dev.sample.groups)
-            self._current = self.board.add([current], prior)[0] if known is None else known
+            if self._position(current) is None:
+                prior = prior_from(trained, [current], dev.sample.groups)
+                self.board.add([current], None if runs_live(current) else prior)
+            self._current = self._position(current)
 
     async def measure(self) -> None:
         """Buy the forks that can change the choice, and live runs where forks cannot serve."""

@@ -83,6 +83,7 @@ class Market:
         self, project: Project, con: Connection, session: Session | None, limit: int | None
     ) -> None:
         self.bought = 0
+        self.pending = 0  # runs with no outcome that the next evaluation will try again
         self.used: dict[Key, float] = {}  # what each run that had an outcome cost to buy
         self.lost: dict[Key, str] = {}  # why each of the others had none
         self.wanted: dict[Key, float] = {}  # estimated costs
@@ -144,10 +145,13 @@ class Market:
                 await self._play(self._session, missing, label)
         if len(missing := self._open(orders)) > MOST_LOST * len(orders):
             last = self._stored.get(missing[0].key)
-            raise Unfinished(
+            message = (
                 f"{len(missing):,} of {len(orders):,} runs had no outcome "
                 f"({last.reason if last else 'not started'}); `switchpoint check` may say why"
             )
+            self._session.note(halt := Halt(message, "endpoint"))
+            raise Unfinished(message, halt)
+        self.pending += len(missing)
 
     async def _play(self, session: Session, orders: list[Order], label: str) -> None:
         allowed = orders[: None if self._limit is None else max(self._limit - self.bought, 0)]

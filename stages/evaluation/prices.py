@@ -7,8 +7,7 @@ STRONG_CALL = 6.75
 """In Cheap calls: the paper's ratio of a 27B model to a 4B one."""
 
 _PRICED = """
-SELECT role, list_sum([price.call, price.input, price.output]) > 0 AS paid,
-    source <> 'file' AND price.call = 1 AND price.input + price.output = 0 AS counted
+SELECT role, list_sum([price.call, price.input, price.output]) > 0 AS paid
 FROM prices, setup
 WHERE (role, model) IN (('cheap', cheap_model), ('strong', strong_model), ('decider', $decider))
 """
@@ -26,8 +25,7 @@ def priced_connection(project: Project) -> tuple[Connection, str | None]:
     models |= {"decider": decider.model} if decider else {}
     rows = fetch(con, _PRICED, {"decider": models.get("decider")})
     paid = {row["role"]: row["paid"] for row in rows}
-    # An import that knows no price stores 1 a call for both models.
-    priced = paid.get("strong") and sum(row["counted"] for row in rows) < 2
+    priced = paid.get("strong", False)
     if priced:
         assumed = {role: 0.0 for role in models if role not in paid}
         names = " and ".join(f"[{role}]" for role in assumed)
@@ -40,7 +38,7 @@ def priced_connection(project: Project) -> tuple[Connection, str | None]:
         )
     if not assumed:
         return con, None
-    con.execute("CREATE TABLE assumed_prices AS FROM prices WHERE ?", [bool(priced)])
+    con.execute("CREATE TABLE assumed_prices AS FROM prices WHERE ?", [priced])
     for role, call in assumed.items():
         con.execute(_ASSUME, {"role": role, "model": models[role], "call": call})
     con.execute("CREATE OR REPLACE VIEW prices AS FROM assumed_prices")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from switchpoint.fitting.board import Board, Results
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.evaluation import Scoreline
@@ -18,7 +20,7 @@ def scorelines(
     selected: int | None = None,
 ) -> list[Scoreline]:
     """A row for each of these candidates, whose `results` are in the same order."""
-    sample, measured = results.sample, results.measured.all(axis=1)
+    sample, measured = results.sample, np.asarray(results.measured.all(axis=1))
     success, cost = sample.mean(results.success).clip(0, 1), sample.mean(results.cost)
     success, cost = success.round(12), cost.round(12)
     lines = []

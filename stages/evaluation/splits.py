@@ -83,9 +83,10 @@ def read_splits(con: Connection, mode: Mode, recipe: Recipe, also: Collection[st
         for column in learn_columns([jsontext.loads(text) for text in train["features"]])
         if recipe.features is None or column.feature in recipe.features
     )
-    splits = [_split(con, name, part, mode, scope, names, columns) for name, part in parts.items()]
+    read = {n: _split(con, n, part, mode, scope, names, columns) for n, part in parts.items()}
     primer = min(frame["primer"].drop_nulls().mode().to_list(), default=0)
-    return Splits(*splits[:3], counts, scope, primer, int(frame["cost_estimated"].sum()))
+    estimated = int(frame["cost_estimated"].sum())
+    return Splits(read["train"], read["dev"], read["test"], counts, scope, primer, estimated)
 
 
 def _split(

@@ -29,6 +29,8 @@ async def test_it_finds_the_handoff_and_a_second_run_buys_nothing(tmp_path, caps
         plan, before = plan_evaluate(config), len(server.ledger)
         first = await evaluated(config)
         paid = server.ledger[before:]
+        repeated = await evaluated(config)
+        (tmp_path / "lake/evaluation.json").unlink()
         second = await evaluated(config)
         assert len(server.ledger) == before + len(paid)
     assert not any(is_cheap(call.request) for call in paid)
@@ -36,7 +38,7 @@ async def test_it_finds_the_handoff_and_a_second_run_buys_nothing(tmp_path, caps
     assert first.bought <= sum(plan.forks.values()) and first.measuring_cost <= plan.cost
     assert (first.verdict.kind, first.looks, first.replaced) == ("route", 1, True)
     assert first.payback_tasks == pytest.approx(first.spent / (0.024 - HANDOFF), abs=1)
-    assert second == first.model_copy(update={"bought": 0, "replaced": False})
+    assert second == repeated == first.model_copy(update={"bought": 0, "replaced": False})
     assert plan_evaluate(config).cost == 0
     stored = query(config, "SELECT split, success, cost, measured FROM results WHERE selected")
     assert sorted(stored) == [(s, 1, pytest.approx(HANDOFF), True) for s in ("dev", "test")]
@@ -87,6 +89,7 @@ async def test_an_agent_that_cannot_replay_is_run_live_on_every_task(tmp_path, q
     with looping(tmp_path, source=stamped, tasks=rows(12, 36, 6)) as (config, _):
         await collected(config)
         result = await evaluated(config)
+        (tmp_path / "lake/evaluation.json").unlink()
         assert (await evaluated(config)).bought == 0
     assert result.forks == 0 and any("does not repeat" in note for note in result.notes)
     for split, tasks in (("dev", 36), ("test", 6)):
