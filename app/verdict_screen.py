@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from switchpoint import terminal
+from switchpoint.fitting.verdict import points
 from switchpoint.schemas.evaluation import Evaluated, Interval, Scoreline
 
 WIDTH, HEIGHT = 60, 13
@@ -118,7 +119,7 @@ def _test(result: Evaluated) -> None:
             scored.policy,
             _interval(scored.success, "{:.1%}"),
             _interval(scored.cost, "{:.3g}"),
-            "" if scored.policy == "strong" else _interval(scored.versus_strong, "{:+.1%}"),
+            "" if scored.policy == "strong" else points(scored.versus_strong),
         ]
         for scored in (result.test, *models)
     ]

@@ -72,7 +72,7 @@ class Router:
         self._on_episode = on_episode
         self._route = PolicyRoute(policy)
         self._delegate = None if watch_only else delegate_for(policy.cascade, production=True)
-        self._endpoints = _endpoints(policy, endpoints or {}, watch_only)
+        self._endpoints = endpoints_of(policy, endpoints or {}, watch_only)
         self._pools: dict[
             asyncio.AbstractEventLoop, tuple[Clients, AsyncGenerator[Clients, None]]
         ] = {}
@@ -224,10 +224,10 @@ async def _keep_clients(
             await client.close()
 
 
-def _endpoints(
-    policy: Policy, changes: Mapping[str, Mapping[str, Any]], watch_only: bool
+def endpoints_of(
+    policy: Policy, changes: Mapping[str, Mapping[str, Any]], watch_only: bool = False
 ) -> dict[str, Endpoint]:
-    """The endpoints that the router calls. A missing one, or its key, is an error now."""
+    """The endpoints that a policy calls. A missing one, or its key, is an error now."""
     needed = ["cheap"] if watch_only else ["cheap", "strong", *["decider"] * bool(policy.cascade)]
     sides = [role for role in {*policy.endpoints, *changes} if role.startswith("side:")]
     if unknown := changes.keys() - {"cheap", "strong", "decider", *sides}:

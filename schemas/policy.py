@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError, model_validator
+from pydantic_core import to_json
 
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.cascade import Cascade
@@ -140,7 +141,8 @@ class Policy(Candidate):
             for role, endpoint in self.endpoints.items()
         }
         derived = {"id": self.id, "signals": self.signals}
-        return jsontext.dumps({"format": self.format} | derived | body | {"endpoints": endpoints})
+        whole = {"format": self.format} | derived | body | {"endpoints": endpoints}
+        return to_json(whole, indent=2) + b"\n"
 
 
 def parse_policy(data: bytes, source: object = POLICY_NAME) -> Policy:

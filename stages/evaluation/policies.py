@@ -75,7 +75,7 @@ def freeze(project: Project, setup: Setup, splits: Splits, selected: Candidate) 
         endpoints=endpoints,
         version=setup.version_of("live"),
     )
-    data, before = policy.dumps(), project.lake.read(POLICY_NAME)
-    if data != before:
-        project.lake.write(POLICY_NAME, data)
-    return policy.id.encode() not in (before or b"")
+    before = current_policy(project)
+    if policy != before:
+        project.lake.write(POLICY_NAME, policy.dumps())
+    return before is None or before.id != policy.id
