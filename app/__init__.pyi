@@ -2,6 +2,7 @@ from .flows.api import collect as collect
 from .flows.api import evaluate as evaluate
 from .flows.api import label as label
 from .flows.api import run as run
+from .flows.api import shadow as shadow
 from .labeling.corrections import Correction as Correction
 from .rollouts.handle import Model as Model
 from .rollouts.handle import PlainModel as PlainModel
@@ -24,6 +25,7 @@ from .stages.records import export_records as export_records
 from .stages.records import list_snapshots as list_snapshots
 from .stages.records import rebuild as rebuild
 from .stages.records import records as records
+from .stages.report.page import report as report
 from .stages.show import show as show
 from .stages.status import status as status
 from .stages.thresholds import fit_decisions as fit_decisions

@@ -1,7 +1,6 @@
 """Terminal output. Whatever is printed through here stays text: no markup, no escape codes."""
 
 import argparse
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -12,15 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from switchpoint.schemas.text import safe
+
 Result = TypeVar("Result")
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PIPED_WIDTH = 160
-
-
-def safe(text: object) -> str:
-    """The text with its control characters spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def console(stderr: bool = False) -> Console:
