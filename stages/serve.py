@@ -18,6 +18,7 @@ from switchpoint.rollouts.gateway.listener import listening
 from switchpoint.rollouts.gateway.serving import EPISODE_HEADER, FEATURES_HEADER, Service
 from switchpoint.rollouts.gateway.switches import Switches
 from switchpoint.rollouts.gateway.wire import MAX_REQUEST_BYTES
+from switchpoint.rollouts.router import endpoints_of
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.errors import UserError
@@ -62,7 +63,7 @@ async def serving(config: Config | None, options: Options) -> AsyncIterator[Serv
     _refuse_unservable(policy, endpoints, path)
     token = _token(options.host)
     require_id = options.require_id or _needs_id(policy)
-    _warn_of_gaps(policy, endpoints, require_id)
+    _warn_of_gaps(policy, require_id)
     state = options.state or path.with_name(STATE_NAME)
     clients = {role: Client(role, endpoint) for role, endpoint in endpoints.items()}
     async with AsyncExitStack() as stack:
@@ -98,12 +99,12 @@ def _lakes_policy(config: Config | None) -> Path:
 
 
 def _endpoints(policy: Policy, config: Config | None, path: Path) -> dict[str, Endpoint]:
-    known = policy.endpoints | (config.endpoints if config else {})
-    needed = ["cheap", "strong", *(["decider"] if policy.cascade else [])]
-    for role in needed:
-        if role not in known:
+    own = config.endpoints if config else {}
+    changes = {role: dict(endpoint) for role, endpoint in own.items() if role != "teacher"}
+    for role in ("cheap", "strong", *(["decider"] if policy.cascade else [])):
+        if role not in policy.endpoints | changes:
             raise UserError(f"{path}: names no {role} endpoint; add a [{role}] table to the config")
-    return {role: known[role] for role in known if role in needed or role.startswith("side:")}
+    return endpoints_of(policy, changes)
 
 
 def _refuse_unservable(policy: Policy, endpoints: dict[str, Endpoint], path: Path) -> None:
@@ -128,13 +129,7 @@ def _needs_id(policy: Policy) -> bool:
     return policy.signals == ["uncertainty"]
 
 
-def _warn_of_gaps(policy: Policy, endpoints: dict[str, Endpoint], require_id: bool) -> None:
-    fitted = {"cheap": policy.cheap_model, "strong": policy.strong_model}
-    fitted |= {"decider": policy.cascade.decider} if policy.cascade else {}
-    for role, model in fitted.items():
-        if model and model != endpoints[role].model:
-            served = endpoints[role].model
-            log.warning("the policy was measured with %s as %s, not %s", model, role, served)
+def _warn_of_gaps(policy: Policy, require_id: bool) -> None:
     if "uncertainty" in policy.signals and not require_id:
         log.warning(
             "the policy reads uncertainty, which a history does not hold: without %s it counts "

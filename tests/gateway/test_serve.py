@@ -10,6 +10,7 @@ import aiohttp
 import openai
 import pytest
 from support.serving import after, history, serve_process, write_policy
+from support.world import write_project
 
 from switchpoint.agents.simulated.replies import Raw, Reply
 from switchpoint.agents.simulated.server import simulated_server
@@ -17,6 +18,7 @@ from switchpoint.rollouts.gateway.episodes import Episodes
 from switchpoint.rollouts.gateway.listener import listening
 from switchpoint.rollouts.gateway.switches import Switches
 from switchpoint.schemas.cascade import Cascade
+from switchpoint.schemas.config import load_config
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.model import Column
 from switchpoint.schemas.policy import STRONG_ALONE, Mix, Score, Scored, load_policy
@@ -320,6 +322,16 @@ async def test_it_refuses_to_start(tmp_path, upstream, rule, fields, options, ca
     with pytest.raises(UserError, match=cause):
         async with gateway(write_policy(tmp_path, upstream.url, rule, **fields), **options):
             pass
+
+
+async def test_a_config_names_the_policy_and_replaces_its_endpoints(tmp_path, upstream, caplog):
+    (tmp_path / "lake").mkdir()
+    write_policy(tmp_path / "lake", upstream.url, STRONG_ALONE, strong_model="strong")
+    config = load_config(write_project(tmp_path, upstream.url, strong={"model": "newer"}))
+    async with serving(config, Options(port=0)) as served, aiohttp.ClientSession() as session:
+        response = await Caller(session, served.base_url).post(history())
+    assert response.headers["X-Switchpoint-Model"] == upstream.ledger[0].model == "newer"
+    assert "measured with strong as strong, not newer" in caplog.text
 
 
 def test_state_is_bounded_and_an_evicted_episode_stays_switched(tmp_path, upstream):
