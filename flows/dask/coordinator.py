@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -32,7 +33,7 @@ class Coordinator:
         for slot in range(len(self._configs)):
             self._idle.put_nowait(slot)
         self._door = asyncio.Lock()
-        self._lent = 0.0  # the allowances of the pieces that are out
+        self._lent: dict[str, float] = {}  # by ticket: what a piece that is out may still spend
         self._short = (
             0  # pieces that ran out of their share, and have yet to try with all that's left
         )
@@ -104,36 +105,34 @@ class Coordinator:
             self._short += alone
 
     @asynccontextmanager
-    async def _share(self, alone: bool) -> AsyncIterator[tuple[int, float]]:
+    async def _share(self, ticket: str, alone: bool) -> AsyncIterator[int]:
         """A slot, and an even share of the money not lent out; if `alone`, all of the money."""
         async with self._door:
             slots = [await self._idle.get() for _ in self._configs[: None if alone else 1]]
-        free = self._session.purse.left - self._lent
-        allowance = max(free, 0.0) / (self._idle.qsize() + 1)
-        lent = allowance if self._session.config.budget.per_day is not None else 0.0
-        self._lent += lent
+        left = self._session.purse.left
+        free = left if math.isinf(left) else max(left - sum(self._lent.values()), 0.0)
+        self._lent[ticket] = free / (self._idle.qsize() + 1)
         try:
-            yield slots[0], allowance
+            yield slots[0]
         finally:
-            self._lent -= lent
+            del self._lent[ticket]
             for slot in slots:
                 self._idle.put_nowait(slot)
 
     async def _attempt(self, part: Shard, alone: bool, tally: Tally) -> Returned | None:
         """One execution, with its spend charged and its endings added to `tally`."""
-        session, link = self._session, self._link
-        async with self._share(alone) as (slot, allowance):
+        session, link, ticket = self._session, self._link, new_id()
+        async with self._share(ticket, alone) as slot:
             if halt := session.brake.halt:
                 return Returned(Tally(halt=halt))
             config = session.config if alone else self._configs[slot]
-            piece = Piece(new_id(), link.topic, session.run_id, config, allowance, part)
+            piece = Piece(ticket, link.topic, session.run_id, config, self._lent[ticket], part)
             await asyncio.to_thread(journal.claim, session.lake, piece.ticket)
             name = f"{session.progress.stage} shard {part.number}.{slot + 1}".strip()
             returned, report = await self._watch(name, piece)
             if returned is None:
                 tally.add(await self._salvage(piece, report))
                 return None
-            session.purse.charge(report.spent if report else 0.0)
         for warning in returned.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -154,16 +153,21 @@ class Coordinator:
             await asyncio.sleep(BEAT_SECONDS / 2)
             latest = await asyncio.to_thread(link.report, piece.ticket)
             if latest and latest != report:
-                report, heard = self._progress(report, latest), time.monotonic()
+                report, heard = self._progress(piece, report, latest), time.monotonic()
+            elif report and await asyncio.to_thread(link.is_gone, report.worker):
+                break
         if future.done():
             returned = await asyncio.to_thread(link.result, future)
         latest = returned.report if returned else await asyncio.to_thread(link.report, piece.ticket)
         if returned is None:
             await asyncio.to_thread(link.withdraw, piece.ticket, future)
-        return returned, self._progress(report, latest) if latest else report
+        return returned, self._progress(piece, report, latest) if latest else report
 
-    def _progress(self, before: Report | None, latest: Report) -> Report:
-        self._session.progress.done += latest.done - (before.done if before else 0)
+    def _progress(self, piece: Piece, before: Report | None, latest: Report) -> Report:
+        before = before or Report(latest.began)
+        self._session.progress.done += latest.done - before.done
+        self._session.purse.charge(latest.spent - before.spent)
+        self._lent[piece.ticket] -= latest.spent - before.spent
         return latest
 
     async def _salvage(self, piece: Piece, report: Report | None) -> Tally:
@@ -182,7 +186,7 @@ class Coordinator:
             shares.stored_of, session.project, piece.shard, session.run_id, report.began
         )
         unstored = max(report.spent - stored, 0.0) + report.held
-        session.purse.charge(stored + unstored)
+        session.purse.charge(stored + unstored - report.spent)
         if not found and unstored > 0:
             shares.book_unconfirmed(session, unstored)
         kept = "its journal was recovered" if found else "its journal is out of reach"

@@ -32,6 +32,10 @@ from switchpoint.stages.session import Session
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 30
+_LOCAL_SETTINGS = {
+    "distributed.worker.daemon": False,  # agents may start processes, which a daemon cannot
+    "distributed.deploy.lost-worker-timeout": "10m",  # a busy machine restarts one slowly
+}
 _AWAY = (OSError, RuntimeError, AttributeError)  # what a client raises once its scheduler is gone
 
 
@@ -60,6 +64,9 @@ class Link:
         return self._runner.client
 
     def _open(self) -> None:
+        dask_log = logging.getLogger("distributed")  # Prefect would print all that it says
+        self._exits.callback(setattr, dask_log, "propagate", dask_log.propagate)
+        dask_log.propagate = False
         address = self._cluster.address
         where = {"address": address} if address else {"cluster": self._start_workers()}
         runner = DaskTaskRunner(**where, client_kwargs={"timeout": _CONNECT_SECONDS})
@@ -75,8 +82,7 @@ class Link:
         threading.Thread(target=self._keep_ordering, args=(over,), daemon=True).start()
 
     def _start_workers(self) -> Any:
-        # Agents may start processes of their own, which a daemon cannot.
-        self._exits.enter_context(dask.config.set({"distributed.worker.daemon": False}))
+        self._exits.enter_context(dask.config.set(_LOCAL_SETTINGS))
         workers = LocalCluster(
             n_workers=self._cluster.workers,
             threads_per_worker=1,
@@ -135,7 +141,7 @@ class Link:
     def result(self, future: Any) -> Returned | None:
         """What a finished task returned; None if its worker was lost."""
         try:
-            returned: Returned | None = future.result().result()
+            returned: Returned | None = future.result().result(_sync=True)
         except Exception as error:
             if isinstance(error, KilledWorker) or future.status in ("cancelled", "lost"):
                 return None
@@ -150,6 +156,11 @@ class Link:
             if found := self.client.get_metadata([self.topic, ticket], None):
                 return Report(*found)
         return None
+
+    def is_gone(self, worker: str) -> bool:
+        with suppress(*_AWAY):
+            return worker not in self.client.nthreads()
+        return False
 
     def withdraw(self, ticket: str, future: Any) -> None:
         """Use up the ticket, so that no worker starts the piece after all."""

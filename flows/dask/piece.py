@@ -47,6 +47,7 @@ class Report(NamedTuple):
     done: int = 0  # bundles
     spent: float = 0.0
     held: float = 0.0  # reserved for calls in flight
+    worker: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class _Shift(logging.Handler):
         self._piece, self._client = piece, client
         self._began = self._heard = time.time()
         self._done = 0
+        self._worker = distributed.get_worker().address
         self._orders = Orders(piece.run_id, 0.0)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -115,7 +117,7 @@ class _Shift(logging.Handler):
     def report(self) -> Report:
         spent = self.buyer.purse.spent if self.buyer else 0.0
         held = sum(self.buyer.journal.held.values()) if self.buyer else 0.0
-        return Report(self._began, time.time(), self._done, spent, held)
+        return Report(self._began, time.time(), self._done, spent, held, self._worker)
 
     @contextmanager
     def in_touch(self) -> Iterator[None]:
