@@ -135,7 +135,9 @@ def _interval(interval: Interval, form: str) -> str:
 
 
 def _accounts(result: Evaluated) -> None:
-    if result.forks or result.live_runs or result.bought:
+    if result.status == "unfinished":
+        terminal.say(f"Forks and live runs bought now: {result.bought:,}.")
+    elif result.forks or result.live_runs:
         live = f" and {result.live_runs:,} live runs" if result.live_runs else ""
         line = f"Measured with {result.forks:,} forks{live} ({result.bought:,} run now)"
         line += f" that cost {terminal.cell(result.measuring_cost)}"

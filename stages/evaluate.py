@@ -152,7 +152,9 @@ class _Evaluation:
             result.test, *result.baselines = scored.comparisons
         result.looks, result.status = scored.looks, "done"
         every = [split.pairs for split in (splits.train, splits.dev, splits.test)]
-        found = findings(every, self.goal, selected, doubt, result.test, self.contest.can_run)
+        styles = {*self.project.config.deployment.styles} - {"restart"}
+        forked = self.contest.can_run and bool(styles)
+        found = findings(every, self.goal, selected, doubt, result.test, forked)
         result.verdict = verdict(found)
         if len(splits.dev.pairs):
             set_aside = scored.set_aside + int((~self.contest.measured()[1]).sum())

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="show the most that it would buy")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="estimate the most that it would buy"
+    )
     parser.add_argument(
         "--limit", type=count, metavar="N", help="buy at most N forks and live runs"
     )
@@ -32,9 +34,9 @@ def main(args: argparse.Namespace) -> int:
         terminal.emit(args, plan_evaluate(project, limit=args.limit), render_plan)
         return 0
     result = _evaluate(project, args.limit, args.until)
+    terminal.emit(args, result, render)
     if args.out and result.selected:
         args.out.write_bytes(project.lake.read(POLICY_NAME) or b"")
-    terminal.emit(args, result, render)
     return exit_status(result.halt_kind)
 
 
@@ -67,11 +69,13 @@ def render_plan(plan: "EvaluationPlan") -> None:
         terminal.say("There is nothing to buy.")
     else:
         forks = ", ".join(f"{number:,} on {split}" for split, number in plan.forks.items())
-        terminal.say(f"To compare {plan.candidates:,} candidates, at most these forks: {forks}.")
+        terminal.say(
+            f"To compare {plan.candidates:,} candidates, up to about these forks: {forks}."
+        )
         if plan.live_runs:
             terminal.say(f"Live runs: {plan.live_runs:,}.")
         terminal.say(
-            f"Estimated cost: at most {terminal.cell(plan.cost)}. It is usually far less, as "
+            f"Estimated cost: up to {terminal.cell(plan.cost)}. It is usually far less, as "
             "nothing is bought for a candidate once it cannot win."
         )
     for note in plan.notes:
