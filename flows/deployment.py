@@ -40,8 +40,6 @@ async def nightly(
     config: str, limit: int | None = None, until: str | None = None, timezone: str = "UTC"
 ) -> State[Any]:
     """Collect, label, fit, evaluate and report. Each run reads the config and the tasks afresh."""
-    logging.getLogger("switchpoint").handlers = [logging.NullHandler()]
-    logging.getLogger("switchpoint").propagate = False  # Prefect prints the run's copy of each line
     ended: Ended[Ran] = Ended()
     with ended.catching():
         project = Project.open(config)

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from prefect import flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed, Failed, State
 from pydantic import BaseModel
 
@@ -201,12 +201,12 @@ async def _heed_cancel(stopper: Stopper) -> None:
 
 @contextmanager
 def _warnings_to_prefect(redact: Callable[[str], str]) -> Iterator[None]:
-    run_log = get_run_logger()
+    run_log, deployed = get_run_logger(), deployment.id is not None
 
     def copy(record: logging.LogRecord) -> bool:
         record.msg, record.args = redact(record.getMessage()), None
         run_log.log(record.levelno, "%s", record.msg)
-        return True
+        return not deployed  # there, Prefect prints the copy
 
     log.addFilter(copy)
     try:
