@@ -30,7 +30,8 @@ WITH marked AS (
 )
 """
 _PENDING = f"""{_MARKED}
-SELECT {PAIR_COLUMNS} FROM (FROM marked ANTI JOIN heard USING (cheap_key)) JOIN tasks USING (task_id)
+SELECT {PAIR_COLUMNS}
+FROM (FROM marked ANTI JOIN heard USING (cheap_key)) JOIN tasks USING (task_id)
 ORDER BY md5(cheap_key)
 LIMIT least(greatest($wanted - (SELECT count(*) FROM heard), 0), $limit)
 """

@@ -1,42 +1,44 @@
+-- Clocks rise at every step, and uncertainty is never 0: a graded signal has to stand out to fire.
+CREATE OR REPLACE MACRO signal_around(name, u, a, b) AS {
+    'diagnostic': name,
+    'before': coalesce(list_sum(u[1:a - 1]), 0),
+    'inside': coalesce(list_sum(u[a:b]), 0),
+    'after': coalesce(list_sum(u[b + 1:]), 0),
+    'fired': coalesce(
+        name NOT IN ('elapsed', 'pressure')
+        AND list_max(u[a:b]) >= least(1, list_avg(u) + 1e-9),
+        false
+    )
+};
+
+-- The signals come from the stored rows: `episodes` would sort those of every episode first.
+CREATE OR REPLACE VIEW window_evidence AS
+SELECT w.*, CASE WHEN w.status = 'ok' THEN [
+    signal_around(s['name'], s['values'], w.a, w.b)
+    FOR s IN if(setup.checkpoint = 'proposal', e.proposal_signals, e.after_action_signals)
+] END AS evidence
+FROM windows w
+JOIN (SELECT key, ended, stored_at FROM all_episodes) last ON last.key = w.cheap_key
+JOIN stored_episodes e USING (key, ended, stored_at)
+CROSS JOIN setup;
+
 -- A row a diagnostic of each usable window: U(a - 1), U(b) - U(a - 1), and the rest up to U(C).
 CREATE OR REPLACE VIEW window_signals AS
-SELECT
-    task_id, repeat, diagnostic,
-    coalesce(list_sum(u[1:a - 1]), 0) AS before,
-    coalesce(list_sum(u[a:b]), 0) AS inside,
-    coalesce(list_sum(u[b + 1:]), 0) AS after,
-    -- Clocks rise at every step, and uncertainty is never 0: a graded signal has to stand out.
-    coalesce(
-        diagnostic NOT IN ('elapsed', 'pressure')
-        AND (list_max(u[a:b]) >= 1 OR list_max(u[a:b]) > list_avg(u) + 1e-9),
-        false
-    ) AS fired
-FROM (
-    SELECT task_id, repeat, a, b, signal['name'] AS diagnostic, signal['values'] AS u
-    FROM (
-        SELECT w.task_id, w.repeat, w.a, w.b, unnest(e.signals) AS signal
-        FROM windows w JOIN episodes e ON e.key = w.cheap_key
-        WHERE w.status = 'ok'
-    )
-);
+SELECT task_id, repeat, unnest(evidence, recursive := true) FROM window_evidence;
 
 -- A row a window, with its task, its teacher, and the risk under the current model's weights.
 CREATE OR REPLACE VIEW window_audit AS
 SELECT
-    w.* EXCLUDE (label_key), t.prompt, t."group", t.features,
-    r.risk_before, r.risk_inside, r.risk_after, r.fired,
+    w.* EXCLUDE (label_key, evidence), t.prompt, t."group", t.features,
+    list_sum([weight[s['diagnostic']] * s['before'] FOR s IN evidence]) AS risk_before,
+    list_sum([weight[s['diagnostic']] * s['inside'] FOR s IN evidence]) AS risk_inside,
+    list_sum([weight[s['diagnostic']] * s['after'] FOR s IN evidence]) AS risk_after,
+    list_sort([s['diagnostic'] FOR s IN evidence IF s['fired']]) AS fired,
     l.prompt_version, l.reply, l.repaired, l.shortened
-FROM windows w
+FROM window_evidence w
 JOIN tasks t USING (task_id)
 LEFT JOIN stored_labels l ON l.key = w.label_key
-LEFT JOIN (
-    SELECT
-        task_id, repeat,
-        sum(w * before) AS risk_before, sum(w * inside) AS risk_inside, sum(w * after) AS risk_after,
-        list_sort(coalesce(list(diagnostic) FILTER (fired), [])) AS fired
-    FROM window_signals LEFT JOIN weights USING (diagnostic)
-    GROUP BY ALL
-) r ON r.task_id = w.task_id AND r.repeat = w.repeat;
+CROSS JOIN (SELECT map(list(diagnostic), list(w)) AS weight FROM weights);
 
 -- Both trajectories of each window, a row a call. Cheap's step t is the evidence at checkpoint t.
 CREATE OR REPLACE VIEW window_steps AS
@@ -49,8 +51,8 @@ SELECT
         ELSE 'after'
     END AS place,
     c.action, c.reasoning, c.nll, c.call
-FROM windows w
-JOIN all_episodes e ON e.task_id = w.task_id AND e.key IN (w.cheap_key, w.strong_key)
+FROM (SELECT task_id, repeat, a, b, unnest([cheap_key, strong_key]) AS key FROM windows) w
+JOIN all_episodes e USING (key)
 JOIN stored_calls c ON c.task_id = w.task_id AND c.key = e.key AND c.attempt = e.attempt
 WHERE c.is_step AND c.fault IS NULL;
 
