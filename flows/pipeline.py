@@ -80,7 +80,7 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
 
 def _later_stages() -> list[Callable[..., Any]]:
     """Imported at their turn: the first call need not wait for SciPy and Polars."""
-    from switchpoint.report.page import report
+    from switchpoint.stages.report.page import report
     from switchpoint.stages.evaluate import evaluate
     from switchpoint.stages.fit import fit
     from switchpoint.stages.records import records

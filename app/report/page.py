@@ -1,3 +1,0 @@
-from switchpoint.stages.report.page import report
-
-__all__ = ["report"]
