@@ -50,7 +50,7 @@ class TaskFile:
         """Rows to append to `tasks`. Only a collection takes up new tasks and new content."""
         memo = self._lake.work / _MEMO
         if memo.exists() and memo.read_text() == self._stamp():
-            return schema_of(TASKS).empty_table()
+            return pa.Table.from_batches([], schema_of(TASKS))  # empty_table() imports pandas
         rows = (task.row(TASK_FILE) for task in read_tasks(self.path))
         con.register("filed", pa.Table.from_batches(_batches(rows), schema_of(TASKS)))
         parameters = {"source": TASK_FILE, "collecting": collecting}
