@@ -180,6 +180,9 @@ def _about_arms(
             f"{len(differing):,} tasks, such as {min(differing)}, have another prompt in Strong's "
             "logs than in Cheap's; check that their ids mean the same task"
         )
+    kinds = cheap.runs.kinds
+    if mixed := sorted(name for name, kind in kinds if kind is float and (name, str) in kinds):
+        yield f"some tasks have text in the numeric features {', '.join(mixed)}; correct the log"
     if not prices:
         yield "the logs do not price both models; add --cheap-price and --strong-price"
     for arm in arms:

@@ -86,7 +86,7 @@ class Coordinator:
         brake, tally, losses, alone = self._session.brake, Tally(), 0, False
         while True:
             returned = await self._attempt(part, alone, tally)
-            halt = returned and returned.tally.halt
+            halt = returned.tally.halt if returned else None
             self._short -= alone
             if returned is None and (losses := losses + 1) == MOST_LOSSES:
                 halt = Halt(f"Dask lost shard {part.number} {losses} times", "endpoint")
@@ -158,8 +158,10 @@ class Coordinator:
                 break
         if future.done():
             returned = await asyncio.to_thread(link.result, future)
-        latest = returned.report if returned else await asyncio.to_thread(link.report, piece.ticket)
-        if returned is None:
+        if returned:
+            latest = returned.report
+        else:
+            latest = await asyncio.to_thread(link.report, piece.ticket)
             await asyncio.to_thread(link.withdraw, piece.ticket, future)
         return returned, self._progress(piece, report, latest) if latest else report
 
@@ -172,7 +174,7 @@ class Coordinator:
 
     async def _salvage(self, piece: Piece, report: Report | None) -> Tally:
         """Store what a lost worker had journaled, or else put its spend on the books."""
-        session, found = self._session, False
+        session = self._session
         patience = time.monotonic() + (RETURN_SECONDS if report and self._link.remote else 0)
         while not (found := await asyncio.to_thread(self._link.recover, piece.ticket)):
             if time.monotonic() > patience:

@@ -13,7 +13,7 @@ import dask.config
 from distributed import KilledWorker, LocalCluster
 from prefect import flow
 from prefect.context import FlowRunContext, get_settings_context
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from switchpoint.flows.backend import no_analytics
 from switchpoint.flows.dask.piece import (

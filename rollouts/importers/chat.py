@@ -93,8 +93,9 @@ def _transcript(logged: Any, paths: Mapping[str, str]) -> Transcript:
     if not isinstance(logged, list):
         raise ValueError("no list of messages; say where it is with --field messages=PATH")
     transcript = Transcript()
+    mapped = "role" in paths or "content" in paths
     for message in logged:
-        if isinstance(message, dict):
+        if isinstance(message, dict) and (mapped or not message.keys() >= {"role", "content"}):
             role, content = _field(message, paths, "role"), _field(message, paths, "content")
             message = {**message, "role": role, "content": content}
         # A weight of 0 is OpenAI's mark for an assistant turn that is only an example.
@@ -102,6 +103,8 @@ def _transcript(logged: Any, paths: Mapping[str, str]) -> Transcript:
             transcript.reply(message, message)
         else:
             transcript.context(message)
+    if logged and not any(m["content"] or "tool_calls" in m for m in transcript.messages):
+        raise ValueError("its messages have no text; say where it is with --field content=PATH")
     return transcript
 
 

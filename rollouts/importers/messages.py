@@ -16,6 +16,7 @@ _ROLES = {
     **dict.fromkeys(("human", "environment", "observation"), "user"),
     "function": "tool",
 }
+_OF_THE_CALL = frozenset({"usage", "cost", "choices", "logprobs", "finish_reason"})
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 
 
@@ -35,7 +36,7 @@ class Transcript:
         """Add one of the model's replies, with what its `response` tells of the call."""
         self.messages.append(_chat_messages({**logged, "role": "assistant"})[-1])
         call = Call(len(self.messages) - 1, self.start)
-        if isinstance(response, dict):
+        if isinstance(response, dict) and not _OF_THE_CALL.isdisjoint(response):
             _read_response(call, response)
         self.calls.append(call)
         return call
@@ -85,6 +86,8 @@ def tool_call(identifier: Any, name: Any, arguments: Any) -> Json:
 def _chat_messages(logged: Json) -> list[Json]:
     """Usually one message; Anthropic's user turns hold tool results, which get their own."""
     role, content = role_of(logged), logged.get("content")
+    if isinstance(content, str) and len(logged) == 2 and role != "tool":  # by far the most usual
+        return [{"role": role, "content": content}]
     results, uses = _blocks(content, "tool_result"), _blocks(content, "tool_use")
     if results or uses:
         content = [part for part in content or () if _kind(part) not in ("tool_result", "tool_use")]

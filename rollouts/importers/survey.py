@@ -43,6 +43,7 @@ class Runs:
     spellings: Counter[str] = field(default_factory=Counter)
     seen: set[tuple[str, str, int | None]] = field(default_factory=set)  # task id, digest, trial
     step_limits: set[int | None] = field(default_factory=set)
+    kinds: set[tuple[str, type]] = field(default_factory=set)  # of the features' values
     priced: list[Call] = field(default_factory=list)
 
     def add(self, run: Run) -> None:
@@ -50,6 +51,7 @@ class Runs:
         self.spellings[run.model or ""] += 1
         self.seen.add((task.id, task.digest, run.trial))
         self.step_limits.add(run.max_steps)
+        self.kinds.update((name, type(value)) for name, value in task.features.items())
         priced = (call for call in run.calls if call.cost is not None)
         self.priced += islice(priced, max(PRICED_CALLS - len(self.priced), 0))
 

@@ -79,6 +79,8 @@ def test_a_mapping_reads_another_shape(tmp_path):
     (run,) = runs_in(path, fields=fields | {"role": "who", "content": "said.text"}, pass_mark=75)
     assert (run.task_id, run.prompt, run.verdict.success) == ("7", "Go.", True)
     assert run.messages[1] == {"role": "assistant", "content": "Gone."}
+    (textless,) = read_logs(path, Reading(fields | {"role": "who"}))
+    assert "--field content=PATH" in textless.cause
     with pytest.raises(UserError, match="--field sucess: expected one of"):
         runs_in(path, fields={"sucess": "x"})
 

@@ -117,6 +117,11 @@ def test_ids_that_mean_other_tasks_are_noticed(tmp_path):
     assert "another prompt in Strong's" in bring(tmp_path, [logs.chat("a", True)], [other]).notes[0]
 
 
+def test_text_in_a_numeric_feature_is_noticed(tmp_path):
+    rows = [logs.chat(n, True, features={"size": size}) for n, size in enumerate((2, "n/a"))]
+    assert "numeric features size" in bring(tmp_path, rows, rows).notes[0]
+
+
 def test_prices_come_from_options_or_the_log_or_are_missing(tmp_path):
     def billed(rate):
         row = logs.chat("a", True, "abcd")
