@@ -19,6 +19,7 @@ Z_POWER = 0.8416
 """For a power of 80%."""
 MIN_GROUPS = 20
 """Fewer groups settle nothing: the bootstrap's intervals are too narrow there."""
+MANY_TASKS = 20_000
 USUAL_DISCORDANCE = 0.1
 """The share of tasks on which two policies are assumed to differ, until there is a sample."""
 
@@ -32,10 +33,10 @@ class Question:
     room: float
     """The distance from the bar that more data would have to confirm."""
 
-    def growth(self) -> float:
-        """The factor by which the data must grow to settle it."""
+    def missing(self) -> int:
+        """The further groups that would settle it."""
         variance = self.error**2 * self.groups if self.groups >= MIN_GROUPS else USUAL_DISCORDANCE
-        return max(groups_needed(variance, self.room), MIN_GROUPS) / max(self.groups, 1)
+        return max(groups_needed(variance, self.room), MIN_GROUPS) - self.groups
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,11 @@ def _between_models(found: Findings, doubt: Question | None) -> Verdict:
 
 
 def _collect(found: Findings, question: Question, reason: str) -> Verdict:
-    more = max(found.tasks * max(question.growth() - 1, 0.25), 10)
+    """New tasks are taken to reach the split in question as now, but at least one in four."""
+    tasks_a_group = found.tasks / max(question.groups, found.model_groups / 4)
+    more = max(question.missing() * tasks_a_group, found.tasks / 4, 10)
+    if more > MANY_TASKS:
+        reason += " So many may not be worth buying: a wider margin, or a budget, needs far fewer."
     unit = 10 ** (int(math.log10(more)) - 1)
     tasks = math.ceil(more / unit) * unit
     headline = f"Collect about {tasks:,} more tasks"

@@ -62,6 +62,11 @@ def test_a_tiny_sample_asks_for_more_even_if_it_looks_perfect(n, goal):
     assert said.kind == "collect" and said.more_tasks >= 20
 
 
+def test_an_empty_split_asks_for_what_the_power_figures_need_however_large_the_others():
+    found = findings([random_pairs(3000)], Goal(), stall(1), None, None)
+    assert verdict(found).more_tasks == pytest.approx(4 * 870, rel=0.02)
+
+
 def test_a_budget_below_cheap_selects_cheap():
     selected, said, _ = judge(200, Goal(budget=0.1))
     assert (selected.name, said.kind) == ("cheap", "use_cheap")
