@@ -1,6 +1,6 @@
 """`records` and `report` on a large synthetic lake, each as a command in a new process.
 
-python benchmarks/lakes.py big --pairs 20000 --steps 25
+python benchmarks/lakes.py big --pairs 20000 --steps 25 && switchpoint collect --config big
 python benchmarks/training_set.py big records    time and memory
 python benchmarks/training_set.py big report     size, and the time to open in Chromium
 """
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 COMMAND = [sys.executable, "-c", "from switchpoint.cli import main; raise SystemExit(main())"]
 
@@ -60,16 +60,23 @@ def report(folder: Path, rounds: int, reuse: bool) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(rounds):
             page = browser.new_page()
+            session = page.context.new_cdp_session(page)
+            session.send("Performance.enable", {"timeDomain": "threadTicks"})
             start = time.perf_counter()
             page.goto(path.as_uri())
-            loaded = time.perf_counter() - start
-            page.wait_for_selector("body[data-ready]")
-            times.append((loaded, time.perf_counter() - start))
+            loaded = time.perf_counter() - start, busy(session)
+            page.wait_for_selector("body[data-ready]", timeout=120_000)
+            times.append((*loaded, time.perf_counter() - start, busy(session)))
             page.close()
-    loaded, ready = map(statistics.median, zip(*times, strict=True))
-    print(
-        f"{path.stat().st_size / 1e6:.1f} MB; loads in {loaded:.2f} s, all drawn in {ready:.2f} s"
-    )
+    medians = map(statistics.median, zip(*times, strict=True))
+    print(f"{path.stat().st_size / 1e6:.1f} MB")
+    print("loaded in {:.2f} s ({:.2f} s of CPU), all drawn in {:.2f} s ({:.2f} s)".format(*medians))
+
+
+def busy(session: Any) -> float:
+    """The CPU seconds of the page's main thread so far."""
+    metrics = session.send("Performance.getMetrics")["metrics"]
+    return float(next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration"))
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class _Problem:
         )
         inverse = block_diag(incidence.inverse_information(), timing.inverse_information())
         covariance = self._sandwich(incidence, timing) if self.clustered else inverse
-        errors = np.sqrt(np.maximum(np.einsum("ij,jk,ik->i", jacobian, covariance, jacobian), 0))
+        errors = np.sqrt(np.maximum((jacobian @ covariance * jacobian).sum(axis=1), 0))
         w, gamma, beta, s = np.split(errors, np.cumsum([len(self.fired), *[len(self.ridge)] * 2]))
 
         # On the optimiser's scale, a variance near that of the guard means the records are silent.

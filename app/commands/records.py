@@ -110,7 +110,7 @@ def _render_difference(result: "Difference") -> None:
     tally = ", ".join(f"{changes.count(c):,} {c}" for c in ("added", "removed", "changed"))
     terminal.say(f"{result.before} → {result.after}: {tally}, {result.unchanged:,} unchanged")
     for name, (before, after) in result.settings.items():
-        terminal.say(f"{name}: {terminal.cell(before)} → {terminal.cell(after)}")
+        terminal.say(f"{name}: {_setting(before)} → {_setting(after)}")
     for label, columns in (("added", result.columns_added), ("removed", result.columns_removed)):
         if columns:
             terminal.say(f"Columns {label}: {', '.join(columns)}")
@@ -120,6 +120,12 @@ def _render_difference(result: "Difference") -> None:
         terminal.table(["task", "repeat", "change", "how"], rows)
     if len(changes) > len(shown):
         terminal.say(f"… and {len(changes) - len(shown):,} more; --json lists them all.")
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
+    return "default" if value is None else str(value)
 
 
 def _values(record: "Change") -> str:

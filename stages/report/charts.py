@@ -28,7 +28,7 @@ def axis(title: str, **options: Any) -> Json:
 
 
 def share_axis(title: str, **options: Any) -> Json:
-    return axis(title, tickformat=".0%", hoverformat=".1%", **options)
+    return axis(title, tickformat=".1~%", hoverformat=".1%", **options)
 
 
 def line(x: Values, y: Values, colour: str, name: str = "", **style: Any) -> Json:

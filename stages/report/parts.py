@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from switchpoint.schemas.jsontext import Json
 
@@ -60,7 +61,7 @@ def money(amount: float | None) -> str:
     """An amount in the unit of the configured prices."""
     if amount is None:
         return "no price"
-    return f"{amount:,.2f}" if abs(amount) >= 1 else f"{amount:.3g}"
+    return f"{amount:,.2f}" if abs(amount) >= 1 else f"{Decimal(f'{amount:.3g}'):f}"
 
 
 def counted(count: int, noun: str) -> str:

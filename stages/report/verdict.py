@@ -9,6 +9,7 @@ from switchpoint.stages.report import charts
 from switchpoint.stages.report.parts import Panel, Section, Table, Tile, counted, money, percent
 
 MOST_POINTS = 24
+_ALONE = ("cheap", "strong")
 
 
 def delegation_section(thresholds: Thresholds) -> Section:
@@ -27,12 +28,12 @@ def delegation_section(thresholds: Thresholds) -> Section:
 
 def _decision_point(point: Point) -> Panel:
     title = point.point + (f", in front of {point.llm.title()}" if point.llm else "")
-    caption = f"It stays with the LLM: {point.reason}"
+    caption = f"It stays with the LLM: {point.reason.rstrip('.')}."
     marks: Json = {}
     if point.threshold is not None:
-        marks = charts.upright(point.threshold, f"τ = {point.threshold:.3g}")
+        marks = charts.upright(point.threshold, f"τ = {point.threshold:.5g}")
         caption = (
-            f"Threshold {point.threshold:.3g}, which {percent(point.coverage)} of "
+            f"Threshold {point.threshold:.5g}, which {percent(point.coverage)} of "
             f"{counted(point.decisions, 'decision')} reach."
         )
         if point.saving_per_task is not None:
@@ -78,11 +79,14 @@ def verdict_section(found: Evaluated | None) -> Section:
 
 
 def _tiles(found: Evaluated) -> list[Tile]:
-    if (test := found.test) is None:
+    """The selected policy on the test split, unless that is one of the models alone."""
+    selected = [row for row in found.results if row.selected]
+    if (test := found.test) is None or any(row.family in _ALONE for row in selected):
         return []
+    estimated = any(row.split == "test" and not row.measured for row in selected)
     shown = [
         Tile(
-            "The policy solves",
+            "The policy solves" + " (an estimate)" * estimated,
             percent(test.success.value),
             f"of {counted(test.tasks, 'test task')}, at {money(test.cost.value)} a task",
             "policy",
@@ -111,7 +115,7 @@ def _span(difference: Interval) -> str:
 
 
 def _frontier(rows: list[Scoreline], found: Evaluated) -> Panel:
-    ends = [row for row in rows if row.family in ("cheap", "strong")]
+    ends = [row for row in rows if row.family in _ALONE]
     best = sorted((row for row in rows if row.frontier), key=lambda row: row.cost)
     traces = [
         charts.guide(*_places(ends), "random mix"),
