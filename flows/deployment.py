@@ -44,7 +44,7 @@ async def nightly(
     with ended.catching():
         project = Project.open(config)
         # Counted from when the run was due, so that a night missed does not run by day.
-        due = flow_run.scheduled_start_time
+        due = datetime.fromtimestamp(flow_run.scheduled_start_time.timestamp(), UTC)
         end = deadline(until, due, ZoneInfo(timezone)) if until else None
         if end and end <= datetime.now(UTC):
             return Completed(name="Skipped", message=f"it was too late to be done by {until}")

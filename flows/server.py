@@ -10,12 +10,13 @@ import asyncio
 import gc
 import os
 import socket
+import sqlite3
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def main() -> None:
     gc.disable()  # importing Prefect makes many objects and no garbage
     with _home(args.state) as (home, ours), _listener(args.ui_port or 0) as listener:
         os.environ.update(_settings(home, full))
-        if ours and not (home / "prefect.db").exists():
+        if ours and not _is_database(home / "prefect.db"):
             _create_database(home)
         asyncio.run(_serve(listener, full, orphaned))
     os._exit(0)  # unloading Prefect takes most of a second
@@ -86,6 +87,15 @@ def _settings(home: Path, full: bool) -> dict[str, str]:
         # The default lets any web page in the user's browser create deployments, and so run code.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
     }
+
+
+def _is_database(file: Path) -> bool:
+    """A damaged history must not cost a night's run."""
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            return bool(database.execute("SELECT * FROM alembic_version").fetchall())
+    except sqlite3.DatabaseError:
+        return False
 
 
 def _create_database(home: Path) -> None:

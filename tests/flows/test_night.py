@@ -94,10 +94,12 @@ def test_the_run_connects_to_loopback_only(night):
     assert set(found) == {"127.0.0.1"}
 
 
-def test_without_prefects_database_a_second_run_buys_nothing(night, tmp_path):
+def test_with_prefects_database_destroyed_a_second_run_buys_nothing(night, tmp_path):
     copy = shutil.copytree(night.folder, tmp_path / "copy")
     for database in copy.glob(".switchpoint/*/prefect.db"):
-        database.unlink()
+        database.write_text("no database")
+    tasks = (copy / "tasks.jsonl").read_text().splitlines(keepends=True)
+    (copy / "tasks.jsonl").write_text("".join(task for task in tasks if "P0003" not in task))
     bought = len(night.others.ledger), sum(call.status == 200 for call in night.strong.ledger)
     status, out, err = finished(copy / "switchpoint.toml", "collect", "--json", **KEYS)
     assert (status, err) == (0, "")

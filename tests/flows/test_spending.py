@@ -132,9 +132,11 @@ def test_a_crash_reaches_the_caller_and_prefect_gets_its_traceback_without_the_k
         raise RuntimeError(f"broke while holding {os.environ['STRONG_KEY']}")
 
     monkeypatch.setenv("STRONG_KEY", KEY)
-    with scripted(tmp_path, strong={"api_key_env": "STRONG_KEY"}) as (config, _):
-        with pytest.raises(RuntimeError, match="broke while holding") as raised:
-            spend(crashing, config)
+    with (
+        scripted(tmp_path, strong={"api_key_env": "STRONG_KEY"}) as (config, _),
+        pytest.raises(RuntimeError, match="broke while holding") as raised,
+    ):
+        spend(crashing, config)
     (run,) = prefect.runs_of(config)
 
     def logs():

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -24,6 +25,11 @@ from switchpoint.schemas.errors import UserError
 from switchpoint.stages.status import status
 
 NARROW = {"cheap": {"concurrency": 2}, "strong": {"concurrency": 2}}
+LIMITED = """
+import os, resource, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def assert_resumes(config, server):
@@ -104,3 +110,14 @@ async def test_only_a_deliberate_second_signal_drops_the_calls_in_flight(monkeyp
     await asyncio.sleep(0.2)
     relay.cancel()
     assert len(stops) == 2
+
+
+def test_a_disk_that_fills_stops_the_run_in_one_line_and_the_lake_resumes(tmp_path, prefect):
+    """No file may pass 60 kB, which the journal soon does."""
+    limited = [sys.executable, "-c", LIMITED]
+    with simulated_project(tmp_path, tasks=8, **NARROW) as (config, server):
+        code, _, err = finished(config, "collect", before=limited, **prefect.env)
+        assert code == 1 and len(err.splitlines()) == 1 and "free some space" in err
+        assert asyncio.run(collected(config)).pending == 0
+        assert query(config, "SELECT count(*) FROM pairs") == [(8,)]
+        assert repeated_requests(server) <= 4  # the replies in flight had nowhere to go

@@ -35,8 +35,15 @@ CALL_PRICES = {"cheap": {"call": 0.001}, "strong": {"call": 0.008}, "teacher": {
 CALLS_A_PAIR = 14
 SHARE = 0.2  # of calls that meet a fault
 
+_LOADED_ONCE = (
+    "stages.collect",
+    "stages.label",
+    "stages.status",
+    "agents.simulated.server",
+    "agents.simulated.world",
+)
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["switchpoint.stages.collect", "switchpoint.stages.label"])
+_processes.set_forkserver_preload([f"switchpoint.{name}" for name in _LOADED_ONCE])
 
 
 def night(config, phase):
