@@ -7,7 +7,7 @@ from typing import get_args
 
 from switchpoint.labeling.answer import Answer, answer_schema, read_answer
 from switchpoint.labeling.prompt import Prompt, Question, build_prompt, shorten
-from switchpoint.schemas.errors import CallFault
+from switchpoint.schemas.errors import CallFault, Halt
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.messages import Message, answer_of
 from switchpoint.schemas.reply import Reply
@@ -69,6 +69,7 @@ class Labeler:
 
     async def _converse(self, question: Question, prompt: Prompt, ask: Ask) -> Label:
         reply, form = await self._first_reply(question, prompt.messages, ask)
+        self._check_read_whole(prompt, reply)
         text = answer_of(reply.message)
         answer = _read(reply, question)
         if answer.status != "invalid":
@@ -105,6 +106,18 @@ class Labeler:
                 )
                 self.formats = formats
             return reply, formats[0]
+
+    def _check_read_whole(self, prompt: Prompt, reply: Reply) -> None:
+        """Ollama cuts a long prompt to its context, a power of two, and answers all the same."""
+        read = reply.usage.input
+        context = 1 << max(read - 1, 2047).bit_length()
+        filled = not reply.usage.estimated and read > 0.98 * context
+        if filled and prompt.size > 5 * read and context < self.teacher.context_tokens:
+            raise Halt(
+                f"the teacher read only {read:,} tokens of a prompt of {prompt.size:,} bytes; "
+                f"raise its server's context, or set teacher.context_tokens = {context}",
+                "endpoint",
+            )
 
     def _note_overflow(self) -> None:
         if not self.overflowed:

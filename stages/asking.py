@@ -70,6 +70,8 @@ class Asking:
 
     async def ask_about(self, con: Connection, pairs: Sequence[Json]) -> None:
         """One pair at a time until the server has answered, so that a bad set-up costs little."""
+        if not pairs:
+            return
         labeler = Labeler(self.teacher, self._accepted_format(con))
         waiting = questions(con, pairs)
 

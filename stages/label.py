@@ -5,7 +5,6 @@ import logging
 from pydantic import BaseModel
 
 from switchpoint.schemas.errors import HaltKind
-from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.tables.labels import LABELS
 from switchpoint.schemas.teacher import Teacher
 from switchpoint.stages.asking import PAIR_COLUMNS, Asking, Estimate, estimate
@@ -72,10 +71,9 @@ async def label(session: Session, *, limit: int | None = None) -> Labelled:
     project, before = session.project, session.purse.spent
     teacher = teacher_of(project)
     await session.flush()
-    if project.setup().cheap_version:
-        project.sync()
+    project.sync()
     con = project.connect()
-    pairs: list[Json] = fetch(con, _PENDING, {"version": teacher.version, "limit": limit})
+    pairs = fetch(con, _PENDING, {"version": teacher.version, "limit": limit})
     if pairs:
         session.require("teacher")
     if stale := _stale(con, teacher):
@@ -84,14 +82,15 @@ async def label(session: Session, *, limit: int | None = None) -> Labelled:
             "They stay in the lake, and corrections still apply."
         )
     else:
-        project.update_setup(teacher_version=teacher.version)
+        project.update_setup(con, teacher_version=teacher.version)
     session.progress.begin("label", len(pairs))
     asking = Asking(session, teacher, LABELS)
     await asking.ask_about(con, pairs)
     # A new teacher that never answered hides no window of the old one.
     if stale and (asking.answered or not asking.halt) and limit != 0:
-        project.update_setup(teacher_version=teacher.version)
-    state = dict(project.connect().execute(_STATE, [teacher.version]).fetchall())
+        project.update_setup(con, teacher_version=teacher.version)
+    con = project.connect() if asking.answered else con
+    state = dict(con.execute(_STATE, [teacher.version]).fetchall())
     return Labelled(
         teacher_version=teacher.version,
         labelled=asking.answered.total(),

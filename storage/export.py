@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 from uuid import uuid4
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from switchpoint.schemas.errors import UserError
 
-Rows = pa.Table | pa.RecordBatchReader
+Rows: TypeAlias = pa.Table | pa.RecordBatchReader
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
@@ -123,7 +123,7 @@ def as_text(value: object) -> str:
 
 
 def _batches(rows: Rows) -> Iterator[pa.RecordBatch]:
-    return iter(rows.to_reader(65_536) if isinstance(rows, pa.Table) else rows)
+    yield from rows.to_reader(65_536) if isinstance(rows, pa.Table) else rows
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -90,8 +90,9 @@ def describe(change: Json) -> str:
     if arm:
         said = {"undo": "restored", "exclude": "excluded"}.get(action, f"set to {action}")
         return f"outcome of {arm.title()} {said}"
-    said = {"undo": "restored to the teacher's", "reject": "rejected"}.get(action)
-    return f"window {said or 'set to checkpoints {a} to {b}'.format(**change)}"
+    if action == "set":
+        return f"window set to checkpoints {change['a']} to {change['b']}"
+    return "window rejected" if action == "reject" else "window restored to the teacher's"
 
 
 def render_log(rows: list[Json]) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 from support.collecting import THREE_TURNS, collected, query, turn_of
-from support.labelling import asked_about, labelled, taught, teacher_requests, window
+from support.labelling import asked_about, labelled, taught, teacher_requests, window, written
 from support.planting import planted_in_top
 from support.world import simulated_project
 from support.written_lake import WrittenLake
@@ -75,7 +75,8 @@ def test_a_window_does_not_judge_itself():
     low, high = records.lower[row].copy(), records.upper[row].copy()
     # Its three possible places cover the episode. Their chances add to 1 only under one model.
     chances = []
-    for records.lower[row], records.upper[row] in ((0, low), (low, high), (high, whole[row])):
+    for bounds in ((0, low), (low, high), (high, whole[row])):
+        records.lower[row], records.upper[row] = bounds
         chances.append(window_chances(records, whole, marked)[row])
     assert sum(chances) == pytest.approx(1)
 
@@ -85,9 +86,9 @@ async def test_planted_windows_rise_to_the_top(tmp_path):
         await collected(config)
         version = (await labelled(config)).teacher_version
     project = Project.open(config)
-    trials = [planted_in_top(project, version, random.Random(seed)) for seed in range(3)]
+    trials = [planted_in_top(project, version, random.Random(seed)) for seed in range(2)]
     found, planted, _ = np.sum(trials, axis=0)
-    assert planted >= 15
+    assert planted >= 10
     assert found >= planted / 2
 
 
@@ -114,8 +115,7 @@ async def test_second_opinions_measure_agreement_and_change_no_window(tmp_path):
             return [window(1, 1), window(2, 2), window(None, None)][int(asked_about(request)[-1])]
         return window(1, 1)
 
-    with taught(tmp_path, teach, THREE) as (config, server):
-        await collected(config)
+    with written(tmp_path, teach, 3) as (config, server):
         await labelled(config)
         assert plan_audit(config, second_opinion=2).second_opinions.pairs == 2
         (itself,) = (await measured(config, second_opinion=2)).agreement

@@ -13,9 +13,10 @@ from support.labelling import (
     teacher_requests,
     window,
     with_teacher,
+    written,
 )
 
-from switchpoint.agents.simulated.replies import Raw, Reply
+from switchpoint.agents.simulated.replies import Raw, Reply, completion
 from switchpoint.labeling.corrections import Correction
 from switchpoint.stages.corrections import correct
 from switchpoint.stages.label import plan_label
@@ -94,10 +95,9 @@ async def test_one_repair_then_invalid_and_abstention_needs_none(tmp_path):
             "3": Reply("", finish_reason="content_filter"),
         }[asked_about(request)[-1]]
 
-    with taught(tmp_path, teach, [*THREE, "01-train-3"]) as (config, server):
-        await collected(config)
+    with written(tmp_path, teach, 4) as (config, server):
         await labelled(config)
-        await labelled(config)
+    assert plan_label(config).pairs == 0
     assert query(config, "SELECT status, repaired, cost FROM window_audit ORDER BY task_id") == [
         ("ok", True, 0.04),
         ("invalid", True, 0.04),
@@ -112,8 +112,7 @@ async def test_a_refused_format_falls_back_visibly_and_is_remembered(tmp_path, c
     def teach(request):
         return NO_SCHEMA if "json_schema" in request["response_format"] else window(1, 2)
 
-    with taught(tmp_path, teach, THREE) as (config, server):
-        await collected(config)
+    with written(tmp_path, teach, 3) as (config, server):
         await labelled(config, limit=2)
         assert (await labelled(config)).windows == {"ok": 3}
     assert len(teacher_requests(server, 400)) == 1
@@ -123,9 +122,7 @@ async def test_a_refused_format_falls_back_visibly_and_is_remembered(tmp_path, c
 
 @pytest.mark.parametrize("fault", [Raw(503, "down"), Raw(401, "no"), NO_SCHEMA, OVERFLOW], ids=str)
 async def test_a_teacher_that_never_answers_leaves_no_label(tmp_path, fault):
-    names = [f"01-train-{i}" for i in range(6)]
-    with taught(tmp_path, lambda request: fault, names, teacher={"retries": 1}) as (config, server):
-        await collected(config)
+    with written(tmp_path, lambda request: fault, 6, teacher="retries = 1") as (config, server):
         result = await labelled(config)
         assert (result.halt_kind, result.pending, result.windows) == ("endpoint", 6, {})
         assert len({*map(asked_about, teacher_requests(server, fault.status))}) <= 3
@@ -138,8 +135,7 @@ async def test_an_outage_during_the_repair_is_no_label_and_the_first_reply_is_ke
     def teach(request):
         return Raw(500, "oops") if is_repair(request) else "nonsense"
 
-    with taught(tmp_path, teach, teacher={"retries": 0}) as (config, server):
-        await collected(config)
+    with written(tmp_path, teach, teacher="retries = 0") as (config, server):
         assert (await labelled(config)).faults == {"server": 1}
         assert query(config, "FROM windows") == []
         server.respond = with_teacher(lambda request: window(1, 2))
@@ -151,11 +147,24 @@ async def test_an_overflow_shortens_the_prompt(tmp_path, caplog):
     def teach(request):
         return OVERFLOW if len(request["messages"][1]["content"]) > 3000 else window(1, 2)
 
-    with taught(tmp_path, teach, source=THREE_TURNS.replace("300", "3000")) as (config, _):
-        await collected(config)
+    with written(tmp_path, teach, text="x" * 3000) as (config, _):
         await labelled(config)
     assert query(config, "SELECT status, shortened FROM labels") == [("ok", True)]
     assert "context_tokens" in caplog.text
+
+
+async def test_a_silently_cut_prompt_gives_no_label(tmp_path):
+    def teach(request):
+        body = completion(Reply(window(1, 2)), request)
+        body["usage"]["prompt_tokens"] = min(body["usage"]["prompt_tokens"], 4096)
+        return Raw(200, body)
+
+    with written(tmp_path, teach, 2, text="x" * 9000) as (config, server):
+        result = await labelled(config)
+        assert (result.windows, len(server.ledger)) == ({}, 1)
+        assert "teacher.context_tokens = 4096" in result.halt
+        edit(config, "[teacher]", "[teacher]\ncontext_tokens = 4096")
+        assert (await labelled(config)).windows == {"ok": 2}
 
 
 async def test_a_kill_costs_no_reply_twice(tmp_path):
@@ -170,12 +179,11 @@ async def test_a_kill_costs_no_reply_twice(tmp_path):
             return Raw(500, delay=1)
         return window(1, 2)
 
-    with taught(tmp_path, teach, THREE, teacher={"concurrency": 1}) as (config, server):
-        await collected(config)
+    with written(tmp_path, teach, 3, teacher="concurrency = 1") as (config, server):
         child = await asyncio.create_subprocess_exec(
             sys.executable, "-c", LABEL_IN_A_PROCESS, config
         )
-        assert await asyncio.to_thread(hanging.wait, 120)
+        assert await asyncio.to_thread(hanging.wait, 60)
         child.kill()
         await child.wait()
         assert (await labelled(config)).windows == {"ok": 3}
@@ -184,11 +192,10 @@ async def test_a_kill_costs_no_reply_twice(tmp_path):
 
 
 async def test_only_a_new_prompt_asks_again_and_corrections_outlast_it(tmp_path):
-    with taught(tmp_path, names=THREE, teacher={"retries": 0}) as (config, server):
-        await collected(config)
+    with written(tmp_path, pairs=3, teacher="retries = 0") as (config, server):
         old = (await labelled(config)).teacher_version
         correct(Correction(task_id=THREE[0], action="set", a=2, b=2), config)
-        edit(config, '"after_action"', '"proposal"')
+        edit(config, "[teacher]", 'checkpoint = "proposal"\n[teacher]')
         edit(config, "[teacher]", "[teacher]\ncontext_tokens = 2000")
         assert (await labelled(config)).labelled == 0
         spans = "SELECT a, b FROM windows ORDER BY task_id"
@@ -202,7 +209,7 @@ async def test_only_a_new_prompt_asks_again_and_corrections_outlast_it(tmp_path)
 
         server.respond, before = with_teacher(lambda request: window(0, 0)), len(server.ledger)
         await labelled(config)
-    assert [c.model for c in server.ledger[before:]] == ["simulated-teacher"] * 2
+    assert [c.model for c in server.ledger[before:]] == ["teacher"] * 2
     assert "Prefer early windows." in server.ledger[-1].request["messages"][0]["content"]
     assert query(config, spans) == [(3, 3), (1, 1), (1, 1)]
     assert query(config, f"SELECT a FROM windows_by('{old}') ORDER BY task_id") == [
@@ -213,7 +220,6 @@ async def test_only_a_new_prompt_asks_again_and_corrections_outlast_it(tmp_path)
 
 
 async def test_the_cap_stops_labeling_as_planned(tmp_path):
-    with taught(tmp_path, names=THREE, budget={"per_day": 0.13}) as (config, _):
-        await collected(config)  # for 0.081
+    with written(tmp_path, pairs=3, cap=0.05) as (config, _):
         result = await labelled(config)
     assert (result.halt_kind, result.labelled, result.pending) == ("cap", 2, 1)

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 from support.collecting import THREE_TURNS, is_cheap, task_of
 from support.world import simulated_project
+from support.written_lake import WrittenLake
 
+from switchpoint.agents.simulated.server import simulated_server
 from switchpoint.stages.label import label
 from switchpoint.stages.session import open_session
 
@@ -36,6 +38,18 @@ def taught(folder, teach=lambda request: window(1, 2), names=("01-train-0",), **
     options = {"source": THREE_TURNS} | options
     with simulated_project(folder, with_teacher(teach), tasks=rows, **options) as project:
         yield project
+
+
+@contextmanager
+def written(folder, teach=lambda request: window(1, 2), pairs=1, cap=100, teacher="", text=""):
+    """Like `taught`, but far quicker: the pairs 01-train-0, ... of three steps are written."""
+    with simulated_server(with_teacher(teach)) as server:
+        table = f'base_url = "{server.url}"\nmodel = "teacher"\nprice = {{ call = 0.02 }}'
+        config = f"budget = {{ per_day = {cap} }}\n[teacher]\n{table}\n{teacher}\n"
+        lake = WrittenLake(folder, config, teacher_version=None)
+        for name in (f"01-train-{i}" for i in range(pairs)):
+            lake.pair(name, "01", steps=3, prompt=name, text=text)
+        yield lake.store().path, server
 
 
 async def labelled(config, **options):
