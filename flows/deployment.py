@@ -11,12 +11,13 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from prefect import flow
+from prefect.client.schemas.objects import State
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import PrefectException
 from prefect.runner import Runner
 from prefect.runtime import flow_run
 from prefect.schedules import Cron
-from prefect.states import Completed, State
+from prefect.states import Completed
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.urls import url_for
 

@@ -64,11 +64,11 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
         await night.run("collect", collect, limit=limit, retry=retry)
     if "label" in stages:
         backlog = night.ran.results.get(BACKLOG)
-        await night.run(
-            "label", label, limit=limit - backlog.labelled if limit and backlog else limit
-        )
+        left = limit - backlog.labelled if limit and backlog else limit
+        await night.run("label", label, limit=left)
     for stage in await asyncio.to_thread(_later_stages):
-        if stage.__name__ in stages:
+        unfounded = stage.__name__ == "thresholds" and "shadow" not in night.ran.results
+        if stage.__name__ in stages and not unfounded:
             await night.run(stage.__name__, stage, limit=limit)
     ran = night.ran
     await publish_table("stages", "Stages of this run", [row.model_dump() for row in ran.stages])
@@ -80,10 +80,10 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
 
 def _later_stages() -> list[Callable[..., Any]]:
     """Imported at their turn: the first call need not wait for SciPy and Polars."""
-    from switchpoint.stages.report.page import report
     from switchpoint.stages.evaluate import evaluate
     from switchpoint.stages.fit import fit
     from switchpoint.stages.records import records
+    from switchpoint.stages.report.page import report
     from switchpoint.stages.shadow import shadow
     from switchpoint.stages.thresholds import thresholds
 
@@ -114,18 +114,16 @@ class _Night:
         try:
             result = await as_task(name, session, lambda: self._call(stage, spends, options))
             self.ran.results[name], halt = result, halt_in(result)
-            row.status = "stopped" if halt else "done"
+            row.status = "stopped" if getattr(result, "halt", None) else "done"
         except (Halt, UserError) as error:
             if isinstance(error, UserError) and name == "collect":
                 raise
             halt = error if isinstance(error, Halt) else Halt(f"{name}: {error}", "endpoint")
             row.status = "stopped" if halt.planned else "failed"
         session.note(halt)
-        row.note = halt and session.journal.redact(halt.message)
-        row.seconds, row.spent = (
-            round(time.time() - began, 1),
-            round(session.purse.spent - before, 9),
-        )
+        row.note = session.journal.redact(halt.message) if halt else None
+        row.seconds = round(time.time() - began, 1)
+        row.spent = round(session.purse.spent - before, 9)
         self.ran.stages.append(row)
 
     async def _call(self, stage: Callable[..., Any], spends: bool, options: dict[str, Any]) -> Any:

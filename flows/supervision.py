@@ -16,8 +16,9 @@ from typing import Any, Generic, TypeVar
 
 from prefect import flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.runtime import deployment, flow_run
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed
 from pydantic import BaseModel
 
 from switchpoint.flows.artifacts import publish_summary
@@ -144,14 +145,16 @@ async def as_task(name: str, session: Session, work: Callable[[], Awaitable[Resu
             ended.keep(await work())
         return ended.state()
 
-    await _step(name, body, return_state=True)
+    await _step(name, body, return_state=True)  # type: ignore[misc]  # typed as if sync
     return ended.result()
 
 
 def halt_in(result: object) -> Halt | None:
-    """The halt that a tally or a stage's result reports."""
-    halt = getattr(result, "halt", None)
-    return Halt(halt, getattr(result, "halt_kind", "endpoint")) if isinstance(halt, str) else halt
+    """The halt that a tally or a stage's result reports. Reaching `--limit` has no kind."""
+    halt, kind = getattr(result, "halt", None), getattr(result, "halt_kind", None)
+    if isinstance(halt, str):
+        return Halt(halt, kind) if kind else None
+    return halt
 
 
 @task(

@@ -68,6 +68,15 @@ def test_the_backlog_is_labelled_before_collection_takes_the_cap(tmp_path, prefe
     assert prefect.runs_of(config)[0]["state_type"] == "COMPLETED"
 
 
+def test_a_pilot_that_stops_at_its_limit_is_no_failure(tmp_path, prefect):
+    with simulated_project(tmp_path, tasks=20) as (config, _):
+        asyncio.run(collected(config))
+        ran = switchpoint.run(config, limit=1)
+    assert ran.results["label backlog"].labelled + ran.results["label"].labelled == 1
+    assert (statuses(ran)["evaluate"], ran.halt) == ("stopped", None)
+    assert prefect.runs_of(config)[0]["state_type"] == "COMPLETED"
+
+
 def test_a_wrong_key_stops_collection_in_one_line_and_later_stages_still_run(
     tmp_path, prefect, capsys
 ):
