@@ -58,19 +58,21 @@ function windowNote(pair, detail) {
 }
 
 function qFigure(pair, q) {
-  const shade = { type: "rect", yref: "paper", y0: 0, y1: 1, layer: "below", line: { width: 0 } };
-  const span = { x0: pair.a - 0.5, x1: pair.b + 0.5, fillcolor: colour("window"), opacity: 0.22 };
-  const rule = { type: "line", xref: "paper", x0: 0, x1: 1, y0: alpha, y1: alpha };
-  const dotted = { line: { color: colour("grey"), width: 1.5, dash: "dot" } };
-  const named = { label: { text: "α", textposition: "start", yanchor: "bottom" } };
-  const ticks = q.length < 20 ? { dtick: 1 } : {};
+  const data = q.map((y, i) => ({ x: i + 1, y }));
+  const look = { showLine: true, borderWidth: 2, borderColor: colour("strong"), backgroundColor: colour("strong") };
+  const every = Math.ceil(q.length / 16);
+  const names = Object.fromEntries(data.filter(({ x }) => x % every === 0).map(({ x }) => [x, `${x}`]));
+  const title = (text) => ({ text, display: true });
   return {
-    data: [{ x: q.map((_, i) => i + 1), y: q, mode: "lines+markers", line: { color: colour("strong") } }],
-    layout: {
-      xaxis: { title: { text: "checkpoint" }, range: [0.5, q.length + 0.5], showgrid: false, ...ticks },
-      yaxis: { title: { text: "q" }, range: [-0.04, 1.04], hoverformat: ".3f" },
-      shapes: [pair.a && { ...shade, ...span }, alpha && { ...rule, ...dotted, ...named }].filter(Boolean),
+    datasets: [{ data, clip: 6, ...look }],
+    scales: {
+      x: { title: title("checkpoint"), min: 0.5, max: q.length + 0.5, grid: { display: false }, names },
+      y: { title: title("q"), min: 0, max: 1, ticks: { stepSize: 0.5 } },
     },
+    marks: [
+      pair.a && { from: pair.a - 0.5, to: pair.b + 0.5, colour: colour("window") },
+      alpha && { axis: "y", at: alpha, text: "α", colour: colour("grey") },
+    ].filter(Boolean),
   };
 }
 
@@ -79,7 +81,7 @@ async function showPair(pair) {
   const detail = pair.stored && JSON.parse(await unpack(pair.chunk))[pair.place];
   if (shownPair !== pair) return;
   const pane = byId("pair");
-  pane.querySelectorAll("[data-drawn]").forEach((old) => Plotly.purge(old));
+  pane.querySelectorAll("canvas").forEach((old) => Chart.getChart(old).destroy());
   const chart = detail && detail.q.length > 0 && element("div", "chart");
   const parts = detail
     ? [

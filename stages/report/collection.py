@@ -41,7 +41,7 @@ _SPEND = """
         sum(unconfirmed) AS unconfirmed
     FROM spend GROUP BY role ORDER BY role
 """
-_ROLE_COLOURS = {"cheap": charts.CHEAP, "strong": charts.STRONG, "teacher": charts.WINDOW}
+_NO_GRID = {"display": False}
 
 
 def headline_tiles(con: Connection, pairs: pl.DataFrame) -> list[Tile]:
@@ -128,23 +128,25 @@ def spend_section(con: Connection) -> Section:
 
 def _daily(con: Connection, measure: str) -> Panel:
     query = f"""
-        SELECT role, list(day::VARCHAR) AS days, list({measure}) AS amounts
-        FROM spend GROUP BY role ORDER BY role
+        SELECT day::VARCHAR AS day, role, {measure} AS amount FROM spend ORDER BY ALL
     """
-    traces = [
-        charts.bars(
-            row["amounts"],
-            row["days"],
-            _ROLE_COLOURS.get(row["role"], charts.GREY),
-            charts.label(row["role"]),
-        )
-        | {"orientation": "h"}
-        for row in fetch(con, query)
+    rows = fetch(con, query)
+    days = list(dict.fromkeys(row["day"] for row in rows))
+    amounts = {(row["role"], row["day"]): row["amount"] or 0 for row in rows}
+    series = [
+        charts.bars(days, [amounts.get((role, day), 0) for day in days], _colour(role), role)
+        for role in sorted({row["role"] for row in rows})
     ]
-    days = charts.axis("", type="category", categoryorder="category descending")
-    height = min(150 + 22 * len({day for trace in traces for day in trace["y"]}), 480)
-    chart = charts.figure(traces, charts.axis(measure), days, barmode="stack", height=height)
-    return Panel("By day (UTC)", chart=chart)
+    x = charts.axis("", type="category", labels=days, stacked=True, offset=True, grid=_NO_GRID)
+    return Panel(
+        "By day (UTC)", chart=charts.figure(series, x, charts.axis(measure, stacked=True), 200)
+    )
+
+
+def _colour(role: str) -> str:
+    return {"cheap": charts.CHEAP, "strong": charts.STRONG, "teacher": charts.WINDOW}.get(
+        role, charts.GREY
+    )
 
 
 def windows_section(pairs: pl.DataFrame, records: pl.DataFrame) -> Section:
@@ -162,26 +164,28 @@ def windows_section(pairs: pl.DataFrame, records: pl.DataFrame) -> Section:
     ]
     if marked.is_empty():
         return Section("windows", "Windows", "No pair has a usable window yet.", panels)
-    a, b, c = (marked[name].to_numpy() for name in "abc")
-    checkpoints = np.arange(1, c.max() + 1)
-    running = len(c) - np.searchsorted(np.sort(c), checkpoints)
-    inside = np.searchsorted(np.sort(a), checkpoints, "right") - np.searchsorted(
-        np.sort(b), checkpoints
-    )
-    traces = [
-        charts.bars(checkpoints, running, charts.FAINT, "Cheap is still running"),
-        charts.bars(checkpoints, inside, charts.WINDOW, "inside the window"),
-    ]
-    x = charts.axis("checkpoint", **({"dtick": 1} if len(checkpoints) < 12 else {}))
-    chart = charts.figure(traces, x, charts.axis("pairs"), barmode="overlay")
-    caption = "A window marks where a handoff looks useful and recovery still feasible."
+    a, b, c = (np.median(marked[name].to_numpy()) for name in "abc")
     finding = (
-        f"The median window opens at checkpoint {np.median(a):g} and closes at {np.median(b):g}; "
-        f"the median episode has {np.median(c):g}."
+        f"The median window opens at checkpoint {a:g} and closes at {b:g}; "
+        f"the median episode has {c:g}."
     )
-    return Section(
-        "windows", "Windows", finding, [Panel("Where windows fall", caption, chart), *panels]
-    )
+    return Section("windows", "Windows", finding, [_coverage(marked), *panels])
+
+
+def _coverage(marked: pl.DataFrame) -> Panel:
+    a, b, c = (np.sort(marked[name].to_numpy()) for name in "abc")
+    checkpoints = np.arange(1, c[-1] + 1)
+    running = len(c) - np.searchsorted(c, checkpoints)
+    inside = np.searchsorted(a, checkpoints, "right") - np.searchsorted(b, checkpoints)
+    names = [str(checkpoint) for checkpoint in checkpoints]
+    series = [
+        charts.bars(names, inside, charts.WINDOW, "inside the window", grouped=False),
+        charts.bars(names, running, charts.FAINT, "Cheap is still running", grouped=False),
+    ]
+    x = charts.axis("checkpoint", type="category", labels=names, offset=True, grid=_NO_GRID)
+    chart = charts.figure(series, x, charts.axis("pairs", ticks={"precision": 0}))
+    caption = "A window marks where a handoff looks useful and recovery still feasible."
+    return Panel("Where windows fall", caption, chart)
 
 
 def _signals_inside(records: pl.DataFrame, pairs: int) -> list[Bar]:

@@ -51,13 +51,16 @@ def _weights(model: Model, shares: dict[str, float]) -> Panel:
     w = np.array([model.w[name] for name in names])
     errors = np.array([model.standard_errors.w[name] or 0.0 for name in names])
     low, high = np.maximum(w - Z * errors, 0), np.minimum(w + Z * errors, 1)
-    labels = [f"{charts.label(name)} ({shares[name]:.0%}) " for name in names]
-    symbols = ["circle" if error else "circle-open" for error in errors]
-    trace = charts.dots(w, labels, charts.STRONG, symbol=symbols)
-    trace["error_x"] = charts.whiskers(w, low, high, charts.STRONG)
-    x = charts.axis("weight w", rangemode="tozero", hoverformat=".3f")
+    rows = range(len(names))
+    labels = {row: f"{name} ({shares[name]:.0%})" for row, name in enumerate(names)}
     chart = charts.figure(
-        [trace], x, charts.axis("", type="category"), height=max(200, 90 + 30 * len(w))
+        [
+            charts.dots(w, rows, charts.STRONG, filled=errors > 0) | {"clip": 8},
+            charts.whiskers(rows, low, high, across=True),
+        ],
+        charts.axis("weight w", min=0),
+        charts.named_axis("", labels, min=-0.5, max=len(names) - 0.5),
+        height=max(150, 60 + 30 * len(names)),
     )
     caption = (
         "Risk is the weighted sum of these signals so far; each one's share of it is in brackets. "
@@ -111,18 +114,17 @@ def _calibration(model: Model, theta: Parameters, pairs: pl.DataFrame) -> Panel:
         return Panel("Calibration of π", "There is no training or development pair.")
     x = design(model.columns, [jsontext.loads(text) for text in tasks["features"]])
     bands = calibration(theta.pi(x), tasks["ab"].to_numpy())
-    observed = [band.observed for band in bands]
-    trace = charts.dots([band.predicted for band in bands], observed, charts.STRONG) | {
-        "error_y": charts.whiskers(
-            observed, [b.low for b in bands], [b.high for b in bands], charts.STRONG
-        ),
-        "text": [counted(band.tasks, "task") for band in bands],
-    }
-    least = max(min(min(band.predicted, band.low) for band in bands) - 0.05, 0)
+    predicted, observed = [b.predicted for b in bands], [b.observed for b in bands]
+    sizes = [counted(band.tasks, "task") for band in bands]
+    least = np.floor(10 * min(*predicted, *(band.low for band in bands))) / 10
     chart = charts.figure(
-        [charts.guide([least, 1], [least, 1]), trace],
-        charts.share_axis("predicted chance that Strong succeeds"),
-        charts.share_axis("observed"),
+        [
+            charts.dots(predicted, observed, charts.STRONG, notes=sizes) | {"clip": 8},
+            charts.whiskers(predicted, [b.low for b in bands], [b.high for b in bands]),
+            charts.guide([least, 1], [least, 1]),
+        ],
+        charts.share_axis("predicted chance that Strong succeeds", min=least, max=1),
+        charts.share_axis("observed", min=least, max=1),
     )
     which = "held-out development task" if len(held_out) else "training task"
     caption = f"On {counted(len(tasks), which)}, with 95% intervals. Dots belong on the line."
@@ -153,8 +155,10 @@ def _threshold_curve(theta: Parameters, timed: Records) -> Panel:
             charts.line(steps_x, steps_y.round(4), charts.WINDOW, "nonparametric"),
             charts.line(grid, fitted.round(4), charts.STRONG, "fitted"),
         ],
-        charts.axis("cumulative risk, for an average task", range=[0, reach]),
-        charts.share_axis("chance that a handoff is due", range=[0, 1.02]),
+        charts.axis(
+            "cumulative risk, for an average task", min=0, max=reach, ticks={"includeBounds": False}
+        ),
+        charts.share_axis("chance that a handoff is due", min=0, max=1),
     )
     caption = "The log-normal curve beside Turnbull's estimate, which assumes no shape."
     return Panel("The fitted curve", caption, chart)
@@ -162,14 +166,15 @@ def _threshold_curve(theta: Parameters, timed: Records) -> Panel:
 
 def _learning(curve: LearningCurve) -> Panel:
     scores, reach = np.array(curve.scores), Z * np.array(curve.errors)
-    trace = charts.dots(curve.sizes, scores, charts.STRONG) | {
-        "mode": "lines+markers",
-        "error_y": charts.whiskers(scores, scores - reach, scores + reach, charts.STRONG),
-    }
+    places = range(len(scores))  # each size doubles the one before
+    sizes = {place: f"{size:,}" for place, size in enumerate(curve.sizes)}
     chart = charts.figure(
-        [trace],
-        charts.axis("training records", type="log", tickvals=curve.sizes),
-        charts.axis("held-out log-likelihood", hoverformat=".3f"),
+        [
+            charts.joined(charts.dots(places, scores, charts.STRONG)),
+            charts.whiskers(places, scores - reach, scores + reach),
+        ],
+        charts.named_axis("training records", sizes, min=-0.3, max=len(scores) - 0.7),
+        charts.axis("held-out log-likelihood"),
     )
     caption = (
         f"Cross-validated; higher is better. The last doubling changed it by {curve.gain:+.3f} "

@@ -32,6 +32,7 @@ REPORT_NAME = "report.html"
 MOST_BYTES = 9_500_000
 
 _HERE = Path(__file__).parent
+_CHART_JS = "chartkick/django/static/chartkick/Chart.bundle.js"
 
 
 class Report(BaseModel):
@@ -120,8 +121,7 @@ def _alpha(project: Project, model: Model | None) -> float | None:
 
 def _assets(sections: list[Section]) -> jsontext.Json:
     """The styles, scripts and figures, and a policy under which the page runs nothing else."""
-    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    library = Path(str(plotly)).read_bytes()
+    library = Path(str(distribution("chartkick").locate_file(_CHART_JS))).read_bytes()
     script = "".join(
         (_HERE / name).read_text(encoding="utf-8") for name in ("page.js", "browser.js")
     )

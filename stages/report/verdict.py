@@ -29,9 +29,9 @@ def delegation_section(thresholds: Thresholds) -> Section:
 def _decision_point(point: Point) -> Panel:
     title = point.point + (f", in front of {point.llm.title()}" if point.llm else "")
     caption = f"It stays with the LLM: {point.reason.rstrip('.')}."
-    marks: Json = {}
+    marks = []
     if point.threshold is not None:
-        marks = charts.upright(point.threshold, f"τ = {point.threshold:.5g}")
+        marks = [charts.upright(point.threshold, f"τ = {point.threshold:.5g}")]
         caption = (
             f"Threshold {point.threshold:.5g}, which {percent(point.coverage)} of "
             f"{counted(point.decisions, 'decision')} reach."
@@ -43,17 +43,19 @@ def _decision_point(point: Point) -> Panel:
     if not point.bins:
         return Panel(title, caption)
     confidence = [band.confidence for band in point.bins]
-    decider = charts.dots(
-        confidence, [b.accuracy for b in point.bins], charts.CHEAP, "decision model"
+    sizes = [counted(band.decisions, "decision") for band in point.bins]
+    series = [
+        charts.joined(charts.dots(confidence, values, colour, name, notes=sizes, radius=3))
+        | {"clip": 6}
+        for values, colour, name in (
+            ([band.accuracy for band in point.bins], charts.CHEAP, "decision model"),
+            ([band.llm_accuracy for band in point.bins], charts.STRONG, "LLM"),
+        )
+    ]
+    x = charts.axis("confidence", suggestedMin=point.threshold, max=1)
+    return Panel(
+        title, caption, charts.figure(series, x, charts.share_axis("accuracy", max=1), 250, marks)
     )
-    decider |= {
-        "mode": "lines+markers",
-        "text": [counted(b.decisions, "decision") for b in point.bins],
-    }
-    llm = charts.line(confidence, [b.llm_accuracy for b in point.bins], charts.STRONG, "LLM")
-    llm |= {"mode": "lines+markers"}
-    x, y = charts.axis("confidence", hoverformat=".3f"), charts.share_axis("accuracy")
-    return Panel(title, caption, charts.figure([llm, decider], x, y, **marks))
 
 
 def headline(found: Evaluated | None) -> tuple[str, str]:
@@ -117,35 +119,28 @@ def _span(difference: Interval) -> str:
 def _frontier(rows: list[Scoreline], found: Evaluated) -> Panel:
     ends = [row for row in rows if row.family in _ALONE]
     best = sorted((row for row in rows if row.frontier), key=lambda row: row.cost)
-    traces = [
+    selected = [row for row in rows if row.selected]
+    ring = charts.dots(*_places(selected), charts.WINDOW, "selected", filled=[False], radius=10)
+    families = sorted({row.family for row in rows} - {"mix", *_ALONE})
+    series = [
+        ring | {"borderWidth": 3},
+        *(
+            _candidates([row for row in rows if row.family == family], colour, family)
+            for family, colour in zip(families, cycle(charts.PALETTE), strict=False)
+        ),
+        _candidates(ends, charts.GREY, "") | {"pointRadius": 6},
+        charts.line(*_places(best), charts.GREY, "frontier", stepped="before"),
         charts.guide(*_places(ends), "random mix"),
-        charts.line(*_places(best), charts.GREY, "frontier", shape="hv") | {"hoverinfo": "skip"},
     ]
-    families = dict.fromkeys(row.family for row in rows if row not in ends and row.family != "mix")
-    for family, colour in zip(sorted(families), cycle(charts.PALETTE), strict=False):
-        # The legend shows a trace's first dot, so the measured ones lead.
-        own = sorted((r for r in rows if r.family == family), key=lambda row: not row.measured)
-        traces.append(_candidates(own, colour, family.replace("_", " "), size=8, opacity=0.8))
-    traces.append(
-        _candidates(ends, charts.GREY, "", size=12)
-        | {
-            "mode": "markers+text",
-            "text": [row.family.title() for row in ends],
-            "textposition": "top center",
-        }
-    )
-    if selected := [row for row in rows if row.selected]:
-        ring = {"symbol": "circle-open", "size": 20, "line": {"width": 3}}
-        traces.append(
-            charts.dots(*_places(selected), charts.WINDOW, "selected", **ring)
-            | {"hoverinfo": "skip"}
-        )
+    marks = [charts.caption(row.cost, row.success, row.family.title()) for row in ends]
     chart = charts.figure(
-        traces,
-        charts.axis("mean cost a task", rangemode="tozero", hoverformat=".3g"),
+        series,
+        charts.axis(
+            "mean cost a task", min=0, suggestedMax=found.budget, ticks={"maxTicksLimit": 12}
+        ),
         charts.share_axis("tasks solved"),
-        height=460,
-        **(charts.upright(found.budget, "budget") if found.budget else {}),
+        460,
+        marks + ([charts.upright(found.budget, "budget")] if found.budget else []),
     )
     caption = f"{counted(len(rows), 'candidate')} on {counted(rows[0].tasks, 'development task')}."
     if not all(row.measured for row in rows):
@@ -157,11 +152,12 @@ def _places(rows: list[Scoreline]) -> tuple[list[float], list[float]]:
     return [row.cost for row in rows], [row.success for row in rows]
 
 
-def _candidates(rows: list[Scoreline], colour: str, name: str, **style: float) -> Json:
-    symbols = ["circle" if row.measured else "circle-open" for row in rows]
-    names = [charts.label(row.policy + ("" if row.measured else " (estimate)")) for row in rows]
-    trace = charts.dots(*_places(rows), colour, charts.label(name), symbol=symbols, **style)
-    return trace | {"hovertext": names, "hoverinfo": "x+y+text"}
+def _candidates(rows: list[Scoreline], colour: str, family: str) -> Json:
+    rows = sorted(rows, key=lambda row: not row.measured)  # the legend shows the first dot
+    names = [row.policy + " (estimate)" * (not row.measured) for row in rows]
+    measured = [row.measured for row in rows]
+    name = family.replace("_", " ")
+    return charts.dots(*_places(rows), colour, name, notes=names, filled=measured, radius=3.5)
 
 
 def _test_row(row: Comparison, line: Scoreline | None, selected: bool) -> list[str]:

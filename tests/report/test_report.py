@@ -1,6 +1,7 @@
 import base64
 import math
 import random
+import re
 import shutil
 from statistics import NormalDist
 
@@ -108,6 +109,10 @@ def whole(chromium, tmp_path_factory):
     assert problems == []
 
 
+def chart(page, place, expression):
+    return page.eval_on_selector(f"{place} canvas", f"node => Chart.getChart(node).{expression}")
+
+
 def choose(page, words, title):
     page.fill("#search", words)
     page.locator("#pair h3", has_text=title).wait_for()
@@ -148,9 +153,11 @@ def test_stored_text_stays_text(whole):
         ".observation",
     ):
         assert SHOWN in page.locator(place).first.text_content()
-    for place in ("#model-1", "#model table", "#verdict-1", "#delegation h3"):
+    for place in ("#model table", "#verdict table", "#delegation h3"):
         assert MARKUP in page.locator(place).first.text_content()
-    assert page.locator("img, a[href='#x'], svg a").count() == 0
+    labels = chart(page, "#model-1", "scales.y.ticks.map(tick => tick.label)")
+    assert any(label.startswith(MARKUP) for label in labels)
+    assert page.locator("img, a[href='#x']").count() == 0
     assert SHOWN in page.title() and "\x1b" not in page.content()
 
 
@@ -165,9 +172,19 @@ def test_a_pair_shows_both_runs_its_window_and_the_q_of_the_model(whole):
     pi = 1 / (1 + math.exp(-model.gamma["intercept"]))  # this task's feature is 0
     risks = [model.w["elapsed"] * t + model.w[MARKUP] * ((t + 2) // 3) for t in range(1, 8)]
     expected = [pi * NormalDist(model.beta["intercept"], model.s).cdf(math.log(r)) for r in risks]
-    assert page.evaluate("byId('pair').querySelector('.chart').data[0].y") == pytest.approx(
-        expected, abs=1e-4
-    )
+    drawn = chart(page, "#pair", "data.datasets[0].data.map(point => point.y)")
+    assert drawn == pytest.approx(expected, abs=1e-4)
+
+
+def test_hovering_over_any_chart_describes_a_point(whole):
+    _, page = whole
+    for name in page.locator("figure .chart").evaluate_all("all => all.map(node => node.id)"):
+        if name != "checks-2":  # curves alone
+            spot = chart(page, f"#{name}", "getDatasetMeta(0).data[0].getCenterPoint()")
+            page.hover(f"#{name} canvas", position={"x": spot["x"] - 1, "y": spot["y"] + 1})
+            described = "id => Chart.getChart(byId(id).firstChild).tooltip.body?.[0]?.lines.join()"
+            lines = page.wait_for_function(described, arg=name, timeout=30_000).json_value()
+            assert re.search(r": -?\d", lines), name
 
 
 def test_filters_narrow_the_list(whole):
