@@ -57,8 +57,13 @@ def fit_tacit(records: Records, *, penalty: float = 1.0, starts: int = 3) -> Fit
         clustered=problem.clustered,
         log_likelihood=float(records.weight @ log_likelihood(theta, records)),
         convergence=convergence,
-        warnings=_warnings(records, errors, convergence, separated),
+        warnings=_warnings(records, theta, errors, convergence, separated),
     )
+
+
+def is_undetermined(w: Floats, errors: Floats) -> bool:
+    """Whether several diagnostics have weight, and most of it has no standard error."""
+    return bool(w.max() < 0.99 and w[np.isnan(errors)].sum() > 0.5)
 
 
 class _Problem:
@@ -163,7 +168,11 @@ class _Problem:
 
 
 def _warnings(
-    records: Records, errors: Parameters, convergence: Convergence, separated: bool
+    records: Records,
+    theta: Parameters,
+    errors: Parameters,
+    convergence: Convergence,
+    separated: bool,
 ) -> list[str]:
     cures, intervals = (int((records.kind == kind).sum()) for kind in ("cure", "interval"))
     findings = [
@@ -197,6 +206,11 @@ def _warnings(
             "The records separate perfectly: one threshold explains every window, so s lies at or "
             f"near its floor of {S_FLOOR} and w, β and s have no standard errors. "
             "Add more varied tasks, or use fewer features.",
+        ),
+        (
+            intervals > 0 and not separated and is_undetermined(theta.w, errors.w),
+            "The records do not determine w: other weights would fit them as well. "
+            "Collect more tasks, narrow the windows, or keep fewer diagnostics.",
         ),
         (
             not convergence.converged,

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 from switchpoint.fitting.adequacy import LearningCurve, calibration, learning_curve, turnbull
 from switchpoint.fitting.likelihood import Parameters, Records
 from switchpoint.fitting.naming import design, parameters_of
-from switchpoint.fitting.tacit import FEW_INTERVALS
+from switchpoint.fitting.tacit import FEW_INTERVALS, is_undetermined
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.model import Model
 from switchpoint.stages.fit import arrays
@@ -27,12 +27,7 @@ def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
     records, _, _ = arrays(training.records, model.columns)
     risk = records.weight @ np.maximum(records.lower, records.upper) * parameters_of(model).w
     shares = dict(zip(model.w, risk / (risk.sum() or 1), strict=True))
-    leader = max(shares, key=lambda name: shares[name])
-    finding = f"Fitted on {counted(len(records), 'record')}. " + (
-        f"The largest part of the risk, {shares[leader]:.0%}, comes from “{leader}”."
-        if model.records["interval"]
-        else "None is an interval, so the weights say nothing yet."
-    )
+    finding = f"Fitted on {counted(len(records), 'record')}. {_main_source(model, shares)}"
     notes = [*model.warnings, *training.manifest.warnings]
     if left_out := [f"{name} ({why})" for name, why in training.manifest.left_out.items()]:
         notes.append(f"Diagnostics left out: {', '.join(left_out)}.")
@@ -44,6 +39,16 @@ def model_section(model: Model, training: TrainingSet, stale: bool) -> Section:
     return Section(
         "model", "Model", finding, [_weights(model, shares), _coefficients(model)], notes=notes
     )
+
+
+def _main_source(model: Model, shares: dict[str, float]) -> str:
+    if not model.records["interval"]:
+        return "None is an interval, so the weights say nothing yet."
+    errors = np.array([model.standard_errors.w[name] for name in model.w], dtype=float)
+    if is_undetermined(parameters_of(model).w, errors):
+        return "They do not yet say which diagnostics matter."
+    leader = max(shares, key=lambda name: shares[name])
+    return f"The largest part of the risk, {shares[leader]:.0%}, comes from “{leader}”."
 
 
 def _weights(model: Model, shares: dict[str, float]) -> Panel:

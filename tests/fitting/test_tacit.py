@@ -141,6 +141,13 @@ def test_separation_gives_a_finite_model_and_a_warning(penalty):
     assert any("separate perfectly" in warning for warning in fit.warnings)
 
 
+def test_weights_that_the_records_cannot_tell_apart_get_a_warning():
+    single = drawn(500, diagnostics=1)
+    twins = replace(single, lower=np.tile(single.lower, 2), upper=np.tile(single.upper, 2))
+    assert not fit_tacit(single).warnings
+    assert "do not determine w" in fit_tacit(twins).warnings[0]
+
+
 def test_a_diagnostic_that_never_fires_gets_no_weight_and_no_error():
     records = drawn(500)
     lower, upper = (np.pad(bound, ((0, 0), (0, 1))) for bound in (records.lower, records.upper))
