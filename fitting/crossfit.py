@@ -1,8 +1,11 @@
-"""Judging each window by a model that never saw it."""
+"""Judging each window by models that never saw it."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from switchpoint.fitting.habits import Ints, opening_chances
 from switchpoint.fitting.likelihood import Floats, Records, log_mass
 from switchpoint.fitting.tacit import fit_tacit
 
@@ -12,22 +15,32 @@ _DOUBTED = 0.02  # a window with less chance than this does not help to judge th
 
 
 def window_chances(
-    records: Records, whole: Floats, marked: NDArray[np.bool_], penalty: float = 1.0
+    records: Records, rows: Ints, sums: Sequence[Floats], a: Ints, b: Ints, penalty: float = 1.0
 ) -> Floats:
-    """The chance that each marked interval holds the threshold, given that its episode does.
+    """The chance of each window [a, b], as the mean of the handoff model's and the habit model's.
 
-    `whole` is U(C) of every record. The result is NaN where a record is not marked, and
-    everywhere when there are too few windows to learn from.
+    `rows` are the windows' interval records, and `sums` their episodes' U(1) … U(C). The result is
+    NaN when there are too few windows to learn from.
     """
-    marked = marked & (records.kind == "interval")
     clusters = np.unique(records.cluster, return_inverse=True)[1]
-    with_windows = np.unique(clusters[marked])
-    chances = np.full(len(records), np.nan)
-    if marked.sum() < LEAST_WINDOWS or len(with_windows) < 2:
-        return chances
+    with_windows = np.unique(clusters[rows])
+    if len(rows) < LEAST_WINDOWS or len(with_windows) < 2:
+        return np.full(len(rows), np.nan)
     fold_of = np.arange(clusters.max() + 1) % FOLDS
     fold_of[with_windows] = np.arange(len(with_windows)) % FOLDS
     folds = fold_of[clusters]
+    whole = np.ones_like(records.upper)
+    whole[rows] = [total[-1] for total in sums]
+    marked = np.isin(np.arange(len(records)), rows)
+    by_threshold = _threshold_chances(records, whole, marked, folds, penalty)[rows]
+    return (by_threshold + opening_chances(sums, a, b, folds[rows])) / 2
+
+
+def _threshold_chances(
+    records: Records, whole: Floats, marked: NDArray[np.bool_], folds: Ints, penalty: float
+) -> Floats:
+    """The chance that each marked interval holds the threshold, given that U(C), `whole`, does."""
+    chances = np.full(len(records), np.nan)
     for fold in np.unique(folds[marked]):
         seen, held = records.timed & (folds != fold), marked & (folds == fold)
         # Wrong windows widen the fitted spread, which would hide their like. So fit, then refit.

@@ -41,7 +41,7 @@ class Window:
     checkpoints: int
     reason: str
     signal_inside: bool | None = None
-    chance: float | None = None  # that it holds the threshold, by a model fitted without it
+    chance: float | None = None  # of this place for it, by models fitted without it
     second: tuple[int, int] | None = None  # a second opinion's window
     rescued_inside: bool | None = None
     rescued_outside: bool | None = None
@@ -88,7 +88,7 @@ def _judge(window: Window, habit: float | None) -> Suspect:
         blind = (window.b - window.a + 1) / window.checkpoints
         score += math.log(blind / max(window.chance, _LEAST_CHANCE))
         if window.chance < UNLIKELY * blind:
-            why = f"a model fitted without it gives it {window.chance:.1%}, a guess {blind:.0%}"
+            why = f"models fitted without it give it {window.chance:.1%}, a guess {blind:.0%}"
             findings = {"unlikely": why} | findings
     shown = {name: value for name, value in vars(window).items() if name in Suspect.model_fields}
     return Suspect(**shown, score=round(score, 3), flags=[*findings], why=[*findings.values()])

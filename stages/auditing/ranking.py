@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-import polars as pl
 from pydantic import BaseModel
 
 from switchpoint.fitting.crossfit import LEAST_WINDOWS, window_chances
@@ -86,10 +85,15 @@ def _chances(con: Connection, config: Config) -> dict[Pair, float]:
     sums = signals.accumulate(
         signals.by_diagnostic(pairs, manifest.logprob_scope), len(pairs), names
     )
-    ends = (signals.risk_at(pl.col(name), pl.lit(pairs["c"])).alias(name) for name in names)
-    marked = frame["source"].is_not_null().to_numpy()
-    chances = window_chances(records, sums.select(ends).to_numpy(), marked, config.fit.penalty)
-    keyed = zip(frame.select("task_id", "repeat").rows(), chances.tolist(), strict=True)
+    rows = np.flatnonzero(frame["source"].is_not_null().to_numpy())
+    marked = frame[rows]
+    totals = [
+        np.array([total or [0.0] * c for total in episode]).T
+        for episode, c in zip(sums[rows].iter_rows(), marked["c"], strict=True)
+    ]
+    a, b = (marked[end].to_numpy().astype(np.int64) for end in ("a", "b"))
+    chances = window_chances(records, rows, totals, a, b, config.fit.penalty)
+    keyed = zip(marked.select("task_id", "repeat").rows(), chances.tolist(), strict=True)
     return {(task, repeat): min(p, 1.0) for (task, repeat), p in keyed if np.isfinite(p)}
 
 

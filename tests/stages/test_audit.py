@@ -69,15 +69,18 @@ def test_an_empty_project_has_nothing_to_audit(tmp_path, capsys):
 
 def test_a_window_does_not_judge_itself():
     sample = draw(example_parameters(2, 2), 80, np.random.default_rng(0))
-    records, whole = sample.records, sample.cumulative[:, -1]
-    marked = records.kind == "interval"
-    row = int(np.argmax(marked & records.lower.any(axis=1) & (records.upper < whole).any(axis=1)))
-    low, high = records.lower[row].copy(), records.upper[row].copy()
-    # Its three possible places cover the episode. Their chances add to 1 only under one model.
+    records, rows = sample.records, np.flatnonzero(sample.records.kind == "interval")
+    sums = list(sample.cumulative[rows] + 0.01 * np.arange(1, 11)[:, None])
+    a = np.arange(len(rows)) % 8 + 1
+    b = a + 1
+    # The first window's three places cover its episode. Their chances add to 1 only if moving it
+    # leaves the models that judge it as they were.
     chances = []
-    for bounds in ((0, low), (low, high), (high, whole[row])):
-        records.lower[row], records.upper[row] = bounds
-        chances.append(window_chances(records, whole, marked)[row])
+    for first, last in ((1, 3), (4, 5), (6, 10)):
+        a[0], b[0] = first, last
+        records.lower[rows] = [u[t - 2] * (t > 1) for u, t in zip(sums, a, strict=True)]
+        records.upper[rows] = [u[t - 1] for u, t in zip(sums, b, strict=True)]
+        chances.append(window_chances(records, rows, sums, a, b)[0])
     assert sum(chances) == pytest.approx(1)
 
 
