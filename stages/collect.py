@@ -134,7 +134,7 @@ async def collect(session: Session, *, limit: int | None = None, retry: bool = F
             session.progress.begin("collect again", outages)  # outages often pass
             tally.add(await _play(session, con))
             con = project.connect()
-        tally.halt = tally.halt or _never_answered(session)
+        tally.halt = tally.halt or _never_answered(session, con)
         session.note(tally.halt)
     return Collected(
         planned=plan,
@@ -162,10 +162,13 @@ def no_outcomes(con: Connection) -> list[NoOutcome]:
     return [NoOutcome(**row) for row in fetch(con, query)]
 
 
-def _never_answered(session: Session) -> Halt | None:
+def _never_answered(session: Session, con: Connection) -> Halt | None:
+    """An arm that gave this run nothing. Where it has made pairs, a refusal is the task's own."""
+    proven = any(ab_counts(con).values())
     for client in map(session.client, ARMS):
-        if client.strikes and not client.answers:
-            return Halt(f"{client} answered no call: {client.strikes[-1].detail}", "endpoint")
+        faults = [f for f in client.strikes if not (proven and f.reason == "bad_request")]
+        if faults and not client.answers:
+            return Halt(f"{client} answered no call: {faults[-1].detail}", "endpoint")
     return None
 
 

@@ -168,6 +168,12 @@ async def test_a_few_tasks_that_always_fault_do_not_stop_the_rest(tmp_path):
     assert (result.ab["11"], result.pending, result.halt) == (35, 5, None)
 
 
+async def test_one_task_that_is_always_refused_fails_no_later_night(tmp_path):
+    respond = lambda r: Raw(400, "no") if task_of(r) == "t1" else "ok"  # noqa: E731
+    with scripted(tmp_path, respond, tasks=2) as (config, _):
+        assert [(await collected(config)).halt for _ in range(2)] == [None, None]
+
+
 async def test_an_agent_that_always_breaks_stops_the_run(tmp_path):
     source = PARSES.replace("STAMP", "")
     few = {"concurrency": 2}
