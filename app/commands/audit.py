@@ -96,7 +96,7 @@ def _render_suspects(result: Audit, top: int) -> None:
 def _render_luck(luck: Luck) -> None:
     say("\nLuck", "bold")
     say(
-        f"Run again, {luck.luck:.0%} of AB=01 is not AB=01: Cheap succeeds in "
+        f"{luck.luck:.0%} of AB=01 does not recur in another repeat. There Cheap succeeds in "
         f"{luck.cheap_solves:.0%} and Strong fails in {luck.strong_fails:.0%} "
         f"({luck.pairs:,} pairs, from {luck.tasks:,} tasks with repeats).\n"
         f"AB=01 is {luck.rate:.0%} of these tasks' pairs; Cheap against itself would give "

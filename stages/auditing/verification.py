@@ -23,6 +23,7 @@ ForkStyle = Literal["raw", "trimmed"]
 PLACES = ("before", "inside", "after")
 
 # A probe lies in the middle of its stretch of checkpoints; a window at an edge has one fewer.
+# A task gives one window, as the intervals take windows to be independent.
 _PROBES = """
 WITH stretches AS (
     SELECT task_id, repeat, cheap_key, strong_key, unnest([
@@ -31,6 +32,7 @@ WITH stretches AS (
         {'place': 'after', 'low': b + 1, 'high': checkpoints}
     ], recursive := true)
     FROM windows WHERE status = 'ok' AND source = 'teacher'
+    QUALIFY repeat = min(repeat) OVER (PARTITION BY task_id)
 ), probes AS (
     SELECT *, (low + high) // 2 - (SELECT (checkpoint = 'proposal')::INTEGER FROM setup) AS kept
     FROM stretches WHERE low <= high

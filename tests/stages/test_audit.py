@@ -15,6 +15,7 @@ from switchpoint.fitting.crossfit import window_chances
 from switchpoint.fitting.synthetic import draw, example_parameters
 from switchpoint.stages.auditing.measuring import audit_teacher, plan_audit
 from switchpoint.stages.auditing.ranking import audit
+from switchpoint.stages.auditing.verification import probes
 from switchpoint.stages.project import Project
 from switchpoint.stages.session import open_session
 
@@ -110,6 +111,8 @@ def test_luck_comes_from_a_tasks_other_repeats(tmp_path):
         | {"rate": 4 / 6, "rate_against_itself": 1 / 6}
     )
     assert flags(result) == {"lucky": ["luck"], "steady": [], "one": []}
+    forked = {(probe.task_id, probe.repeat) for probe in probes(lake.project.connect(), "raw")}
+    assert forked == {("lucky", 0), ("steady", 0), ("one", 0)}
 
 
 async def test_second_opinions_measure_agreement_and_change_no_window(tmp_path):

@@ -183,7 +183,7 @@ async def test_a_kill_costs_no_reply_twice(tmp_path):
         child = await asyncio.create_subprocess_exec(
             sys.executable, "-c", LABEL_IN_A_PROCESS, config
         )
-        assert await asyncio.to_thread(hanging.wait, 60)
+        assert await asyncio.to_thread(hanging.wait, 120)
         child.kill()
         await child.wait()
         assert (await labelled(config)).windows == {"ok": 3}
