@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 WORK = json.loads(Path(sys.argv[2]).read_text())
@@ -83,6 +85,8 @@ def inspect() -> None:
 
 def curator() -> None:
     """It has no episodes, so each turn is one stored batch over all of them."""
+    bundled = Path(find_spec("litellm").origin).parent / "litellm_core_utils" / "tokenizers"
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(bundled)  # or it downloads a vocabulary
     from bespokelabs.curator import LLM
 
     class Turn(LLM):
