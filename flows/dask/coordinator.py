@@ -154,7 +154,7 @@ class Coordinator:
             latest = await asyncio.to_thread(link.report, piece.ticket)
             if latest and latest != report:
                 report, heard = self._progress(piece, report, latest), time.monotonic()
-            elif report and await asyncio.to_thread(link.is_gone, report.worker):
+            elif report is not None and await asyncio.to_thread(link.is_gone, report.worker):
                 break
         if future.done():
             returned = await asyncio.to_thread(link.result, future)
