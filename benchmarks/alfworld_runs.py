@@ -32,6 +32,7 @@ max_steps = {steps}
 max_episodes = 2
 agent_options.workers = 2
 budget.per_day = 1e9
+deployment.styles = ["raw"]
 fit.diagnostics = ["repeat", "cycle", "uncertainty", "invalid", "unchanged"]
 cheap = {{ base_url = "{url}", model = "scripted-{cheap}", price.call = 1.0 }}
 strong = {{ base_url = "{url}", model = "scripted-strong", price.call = 6.75 }}

@@ -60,6 +60,12 @@ params = {{ temperature = 0.0, max_tokens = 160 }}
 
 [budget]
 per_day = 10000.0
+
+[deployment]
+styles = ["raw", "restart"] # queries change nothing, so a restart is safe
+
+[evaluate]
+training_forks = 30
 """
 
 Template = Callable[[random.Random, str, str], tuple[str, str]]
