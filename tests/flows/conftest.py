@@ -10,8 +10,8 @@ from switchpoint.flows.backend import prefect_api
 class Prefect:
     """The REST API of a real Prefect server on loopback."""
 
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, home):
+        self.url, self.home = url, home
         self.env = {"PREFECT_API_URL": url}
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
 
@@ -43,7 +43,7 @@ def prefect_server(tmp_path_factory):
         from prefect.settings import get_current_settings
 
         assert own, "the tests must not report to a server of whoever runs them"
-        yield Prefect(get_current_settings().api.url)
+        yield Prefect(get_current_settings().api.url, next(folder.glob(".switchpoint/prefect*")))
 
 
 @pytest.fixture

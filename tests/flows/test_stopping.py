@@ -56,11 +56,13 @@ def test_a_signal_lets_the_calls_in_flight_land(tmp_path, prefect, number):
         assert_resumes(config, server)
 
 
-def test_kill_9_leaves_no_server_and_an_overlapping_run_buys_nothing(tmp_path):
+def test_kill_9_leaves_no_server_and_an_overlapping_run_buys_nothing(tmp_path, prefect):
+    """Its Prefect folder is one that another server holds, so its own must keep out of it."""
     gate = Gate(free=40)
     with simulated_project(tmp_path, gate, tasks=8, **NARROW) as (config, server):
-        with started(config, "collect") as process:
+        with started(config, "collect", PREFECT_HOME=str(prefect.home)) as process:
             eventually(lambda: gate.held)
+            assert prefect.runs_of(config) == []
             assert status(config).last_run.status == "running"
             code, _, err = finished(config, "run")
             assert code == 2 and "another run is using" in err
