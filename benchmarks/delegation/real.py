@@ -29,7 +29,7 @@ from switchpoint.stages.collect import collect
 from switchpoint.stages.session import Session, open_session
 from switchpoint.stages.shadow import shadow
 from switchpoint.stages.thresholds import thresholds
-from switchpoint.storage.database import fetch
+from switchpoint.storage.database import fetch, scalar
 
 AGENT = """
 async def run(task, model):
@@ -67,7 +67,7 @@ WISHES = {
     True: ["I want a refund.", "Give me my money back.", "Please repay me.", "Can I be refunded?"],
     False: ["Please look into it.", "What happened?", "Can you explain?", "Who can I talk to?"],
 }
-DEV_TASKS = 30
+DEV_TASKS, SHADOWED_TASKS = 30, 60
 
 
 def make_tasks() -> list[Json]:
@@ -108,7 +108,8 @@ async def live(session: Session, name: str, taus: dict[str, float]) -> list[obje
 async def main(config: Path) -> None:
     async with open_session(config, "benchmark") as session:
         await collect(session)
-        shadow_command.render(await shadow(session))
+        done = scalar(session.project.connect(), "SELECT count(DISTINCT task_id) FROM shadows")
+        shadow_command.render(await shadow(session, limit=max(SHADOWED_TASKS - done, 0)))
         policies = {}
         for rule in ("safe", "paper"):
             fitted = thresholds(session.project, rule=rule)

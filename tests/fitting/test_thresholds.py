@@ -147,3 +147,10 @@ def test_an_episode_can_be_lost_or_rescued_only_once():
     mixed = decisions(0.99, ~slips, cluster >= 20, cluster)
     assert fit_safe(mixed, 0.01, 1).threshold == 0.99
     assert fit_safe(replace(mixed, stakes=stakes), 0.01, 1).threshold is None
+
+
+def test_a_decision_model_that_only_guesses_never_qualifies():
+    rng = np.random.default_rng(0)
+    for n in rng.integers(1, 400, 100):
+        guesses = decisions(rng.beta(9, 1, n), rng.random(n) < 0.5, rng.random(n) < 0.95)
+        assert fit_safe(guesses, 0.05, 1).threshold is None
