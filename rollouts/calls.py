@@ -91,7 +91,8 @@ class Calls:
     async def _replay(self, role: str, request: Request) -> bytes | None:
         assert self.tape
         raw = self.tape.take(role, request)
-        if raw is None and not await self.tape.is_played_out():
+        # A question that the decision model refused left no recording, yet its episode went on.
+        if raw is None and role != "decider" and not await self.tape.is_played_out():
             detail = "the agent did not repeat its requests, as with timestamps or temporary paths"
             raise EpisodeOver("no_outcome", MISMATCH, detail)
         await asyncio.sleep(0)  # calls that were in flight together must overlap again

@@ -1,12 +1,14 @@
 """A fork replays Cheap's prefix for free, and is the live policy that switches there."""
 
+from contextlib import suppress
+
 import pytest
 from support.collecting import THREE_TURNS, collected, query, scripted, turn_of
 
 from switchpoint.agents.simulated.replies import Raw, Reply, completion
 from switchpoint.rollouts.control import SwitchAt
 from switchpoint.rollouts.job import Job
-from switchpoint.schemas.errors import UserError
+from switchpoint.schemas.errors import CallFault, UserError
 from switchpoint.schemas.task import Task
 from switchpoint.stages.session import open_session
 
@@ -80,3 +82,29 @@ async def test_no_fork_is_run_with_another_agent(tmp_path):
         (tmp_path / "agent.py").write_text(THREE_TURNS + "# edited")
         with pytest.raises(UserError, match="the agent changed"):
             await play(config, Job(TASK, "fork", kept=1, style="raw"))
+
+
+class AsksInVain:
+    id = "asks-in-vain"
+
+    async def answer(self, request, llm, ask):
+        with suppress(CallFault):
+            await ask(request)
+
+
+async def test_a_live_run_resumes_past_a_question_that_the_decider_refused(tmp_path):
+    def respond(request):
+        if request["model"] == "decider":
+            return Raw(400, {"error": {"code": "context_length_exceeded"}})
+        return Raw(503, "down") if down and turn_of(request) == 3 else "ok"
+
+    down, live = False, Job(TASK, "live", delegate=AsksInVain())
+    with scripted(tmp_path, respond) as (config, server):
+        config.write_text(
+            f'{config.read_text()}[decider]\nbase_url = "{server.url}"\nmodel = "decider"\n'
+        )
+        await collected(config)
+        for down in (True, False):  # noqa: B007
+            await play(config, live)
+    assert query(config, "SELECT success FROM episodes WHERE arm = 'live'") == [(True,)]
+    assert sum(call.status == 200 for call in server.ledger) == 9
