@@ -9,7 +9,7 @@ from datetime import timedelta
 from switchpoint.endpoints.budget import DAY
 from switchpoint.endpoints.client import Client
 from switchpoint.rollouts.control import Ask
-from switchpoint.rollouts.job import Shard, Tally
+from switchpoint.rollouts.job import Job, Shard, Tally
 from switchpoint.rollouts.request import Request
 from switchpoint.rollouts.tape import RESUME_COLUMNS, Tape
 from switchpoint.schemas.clock import new_id, now
@@ -19,6 +19,7 @@ from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.reply import Reply
 from switchpoint.schemas.tables.core import CALLS, RUNS
 from switchpoint.stages.buyer import Buyer
+from switchpoint.stages.prefixes import is_trimmed_fork
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.shards import Jobs, shards
 from switchpoint.stages.versions import require_collected
@@ -111,6 +112,22 @@ class Session:
 
         When this returns, a new connection sees the episodes.
         """
+        # Trimmed forks go last: one that trims nothing then replays its raw twin for free.
+        trimmed: list[Job] = []
+
+        def others() -> Jobs:
+            for job in jobs:
+                if isinstance(job, Job) and is_trimmed_fork(job):
+                    trimmed.append(job)
+                else:
+                    yield job
+
+        tally = await self._play(others(), usual_cost, vetted)
+        if trimmed and not tally.halt:
+            tally.add(await self._play(trimmed, usual_cost, vetted))
+        return tally
+
+    async def _play(self, jobs: Jobs, usual_cost: float | None, vetted: bool) -> Tally:
         await self.flush()
         con = self.project.connect()
         setup = require_collected(self.config, self.project.setup(con))
@@ -118,7 +135,8 @@ class Session:
         running: set[asyncio.Future[Tally]] = set()
         try:
             ready: Callable[[], bool] | None = None
-            for shard in shards(con, setup, jobs, self.shard_size, usual_cost, vetted):
+            strong = self.config.endpoint("strong")
+            for shard in shards(con, setup, strong, jobs, self.shard_size, usual_cost, vetted):
                 while running and not (ready and ready()):
                     await self._gather(running, tally, timeout=0.01)
                 if self.brake.halt:

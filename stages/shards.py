@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
 
 from switchpoint.rollouts.job import Bundle, Job, Shard, Work
-from switchpoint.rollouts.tape import REPLAY_COLUMNS, RESUME_COLUMNS, recordings
+from switchpoint.rollouts.tape import RESUME_COLUMNS
 from switchpoint.schemas import jsontext
+from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.setup import Setup
+from switchpoint.stages.prefixes import lend
 from switchpoint.storage.database import Connection, fetch
 from switchpoint.storage.trajectories import read_calls
 
@@ -23,7 +25,13 @@ WHERE is_step OR role <> 'teacher'
 
 
 def shards(
-    con: Connection, setup: Setup, jobs: Jobs, size: int, usual_cost: float | None, vetted: bool
+    con: Connection,
+    setup: Setup,
+    strong: Endpoint,
+    jobs: Jobs,
+    size: int,
+    usual_cost: float | None,
+    vetted: bool,
 ) -> Iterator[Shard]:
     """`vetted` jobs are known to be wanted and distinct, which saves a look-up a shard."""
     unfinished = {row["key"]: row for row in fetch(con, UNFINISHED)}
@@ -36,7 +44,9 @@ def shards(
         if not vetted:
             seen |= _settled(con, [work.key for works in batch for work in works])
             batch = [list(_unseen(works, seen)) for works in batch]
-        _add_history(con, setup, [work for works in batch for work in works], unfinished)
+        every = [work for works in batch for work in works]
+        _add_history(con, every, unfinished)
+        lend(con, setup, strong, [work for work in every if work.job.arm == "fork"])
         bundles = [Bundle(works, _begun(works, unfinished)) for works in batch if works]
         if bundles:
             yield Shard(number, setup, bundles, usual_cost)
@@ -60,22 +70,9 @@ def _begun(works: list[Work], unfinished: dict[str, Json]) -> bool:
     return lone_arm or any(work.stored for work in works if work.key in unfinished)
 
 
-def _add_history(
-    con: Connection, setup: Setup, works: list[Work], unfinished: dict[str, Json]
-) -> None:
+def _add_history(con: Connection, works: list[Work], unfinished: dict[str, Json]) -> None:
     begun = [work for work in works if work.key in unfinished]
     stored = read_calls(con, (work.key for work in begun), RESUME_COLUMNS)
     for work in begun:
         work.ended, work.last_reason = unfinished[work.key]["ended"], unfinished[work.key]["reason"]
         work.stored = stored.get(work.key, [])
-    forks = [work for work in works if work.job.arm == "fork"]
-    parents = [Job(work.job.task, "cheap", work.job.repeat).key(setup) for work in forks]
-    stored = read_calls(con, parents, REPLAY_COLUMNS)
-    for work, parent in zip(forks, parents, strict=True):
-        kept = work.job.kept or 0
-        proposal = kept + 1 if setup.checkpoint == "proposal" else None
-        work.borrowed = recordings(
-            row
-            for row in stored.get(parent, [])
-            if row["step"] <= kept or (row["is_step"] and row["step"] == proposal)
-        )

@@ -46,7 +46,16 @@ def remainder(project: Project, shard: Shard) -> Shard | None:
     """What the lake still lacks of a shard, with the stored replies to resume from."""
     jobs = [[work.job for work in bundle.works] for bundle in shard.bundles]
     rest = next(
-        shards(project.connect(), shard.setup, jobs, len(jobs), shard.usual_cost, False), None
+        shards(
+            project.connect(),
+            shard.setup,
+            project.config.endpoint("strong"),
+            jobs,
+            len(jobs),
+            shard.usual_cost,
+            False,
+        ),
+        None,
     )
     if rest:
         rest.number = shard.number

@@ -108,3 +108,17 @@ async def test_a_live_run_resumes_past_a_question_that_the_decider_refused(tmp_p
             await play(config, live)
     assert query(config, "SELECT success FROM episodes WHERE arm = 'live'") == [(True,)]
     assert sum(call.status == 200 for call in server.ledger) == 9
+
+
+@pytest.mark.parametrize(("result", "bought"), [("{turn}", 1), ("same", 2)])
+async def test_a_fork_that_trims_nothing_is_not_bought_in_both_styles(tmp_path, result, bought):
+    with scripted(tmp_path, source=THREE_TURNS.replace("{turn}", result), **PRICES) as (
+        config,
+        server,
+    ):
+        await collected(config)
+        await play(config, *(Job(TASK, "fork", kept=2, style=s) for s in ("trimmed", "raw")))
+    assert len(server.ledger) == 6 + bought
+    assert (
+        query(config, "SELECT success, cost FROM episodes WHERE arm = 'fork'") == [(True, 12)] * 2
+    )
