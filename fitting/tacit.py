@@ -203,8 +203,8 @@ def _warnings(
         ),
         (
             separated,
-            "The records separate perfectly: one threshold explains every window, so s lies at or "
-            f"near its floor of {S_FLOOR} and w, β and s have no standard errors. "
+            "The records separate perfectly: one threshold explains them all, so only the penalty "
+            f"and a floor of {S_FLOOR} keep s from 0, and w, β and s have no standard errors. "
             "Add more varied tasks, or use fewer features.",
         ),
         (

@@ -115,6 +115,13 @@ def _explain(error: ErrorDetails) -> str:
     key = ".".join(parts)
     if error["type"] == "missing":
         return f"{key} is missing"
+    if error["type"] == "model_type":
+        example = (
+            "{ call = 0.01 } or { input = 3.0, output = 15.0 }"
+            if parts[-1] == "price"
+            else f"[{key}]"
+        )
+        return f"{key} must be a table, such as {example}"
     if error["type"] != "extra_forbidden":
         return f"{key}: {error['msg'].removeprefix('Value error, ')}"
     name = parts[-1]

@@ -147,7 +147,7 @@ def _warnings(manifest: Manifest, pairs: pl.DataFrame) -> list[str]:
     if unlabelled := manifest.counts.reasons.get("unlabelled"):
         warnings.append(
             f"AB=01 pairs with no window yet: {unlabelled:,}. Each counts over its whole episode; "
-            "`switchpoint label` asks the teacher."
+            "`switchpoint label` asks the config's [teacher]."
         )
     foreign = int(
         (pairs["logprob_scope"] != pl.Series([manifest.logprob_scope], dtype=pl.String)).sum()

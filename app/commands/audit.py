@@ -60,7 +60,7 @@ def render(result: Audit, top: int = TOP) -> None:
     if result.windows or corrected:
         say(f"Of {result.windows:,} teacher windows, {result.flagged:,} are suspect.{corrected}")
     else:
-        say("There is no window to audit. `switchpoint label` asks the teacher for them.")
+        say("There is no window to audit. `switchpoint label` asks the config's [teacher].")
     if result.flags:
         say(", ".join(f"{flag.replace('_', ' ')} {n:,}" for flag, n in result.flags.items()))
     _render_suspects(result, top)

@@ -27,6 +27,7 @@ def load(tmp_path, text):
         ('checkpoint = "before"', "checkpoint: .*after_action"),
         ('[cheap]\nmodel = "m"', "cheap.base_url is missing"),
         (CHEAP + "price = { inputs = 1 }", "cheap.price.inputs .* did you mean input"),
+        (CHEAP + "price = 0.02", "cheap.price must be a table, such as { call"),
         (CHEAP + "price = { call = nan }", "cheap.price.call"),
         (CHEAP + "max_steps = 3", r"move max_steps above the first \[table\]"),
         (CHEAP.replace("http://", ""), "cheap.base_url: must be an address"),
