@@ -14,7 +14,8 @@ from switchpoint.storage.trajectories import read_calls, read_trajectories
 
 _ENDED = """
 SELECT key, coalesce(primer, 0) FROM stored_episodes
-WHERE (arm = 'cheap' OR ending <> 'no_outcome') AND key IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
+WHERE (arm = 'cheap' OR ending <> 'no_outcome')
+  AND key IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
 """
 
 
