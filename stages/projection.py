@@ -31,9 +31,13 @@ SELECT role, episodes, n.seconds, count(*) / episodes AS calls,
     sum(coalesce(cache_write_tokens, 0)) / count(*) AS cache_write
 FROM stored_calls SEMI JOIN basis USING (key, attempt), n GROUP BY role, episodes, n.seconds
 """
-_TEACHER = """
+_LATER = """
 SELECT count(*) FILTER (ab = '01' AND split = 'train') / count(*) AS share,
-    (SELECT avg(cost) FROM labels) AS cost
+    (SELECT avg(cost) FROM labels) AS cost,
+    (
+        SELECT sum(cost) FROM calls
+        WHERE key IN (SELECT key FROM episodes WHERE arm IN ('fork', 'live'))
+    ) / count(*) AS forks
 FROM pairs HAVING count(*) > 0
 """
 
@@ -59,6 +63,7 @@ class Projection(CollectPlan):
     hours: float | None
     labels: int | None  # new training AB=01 pairs to expect, which `label` would pay for
     labels_cost: float | None
+    forks_cost: float | None  # what `evaluate` would pay for these pairs, at its rate so far
     cap: float | None
     cap_left: float | None
     days: int | None  # of the cap that it takes
@@ -79,8 +84,8 @@ def project_collect(
     cost = None if None in costs else sum(filter(None, costs))
     cap = project.config.budget.per_day
     recent = sum(amount for _, amount in recent_charges(project))
-    teacher = next(iter(fetch(con, _TEACHER)), None)
-    labels = round(plan.pairs * teacher["share"]) if teacher else None
+    later = next(iter(fetch(con, _LATER)), None)
+    labels = round(plan.pairs * later["share"]) if later else None
     return Projection(
         **dict(plan),
         arms=arms,
@@ -88,7 +93,8 @@ def project_collect(
         cost=cost,
         hours=None if None in hours else max(hour or 0.0 for hour in hours),
         labels=labels,
-        labels_cost=labels * teacher["cost"] if teacher and teacher["cost"] is not None else None,
+        labels_cost=labels * later["cost"] if later and later["cost"] is not None else None,
+        forks_cost=plan.pairs * later["forks"] if later and later["forks"] else None,
         cap=cap,
         cap_left=None if cap is None else max(cap - recent, 0.0),
         days=math.ceil(cost / cap) if cost and cap else None,

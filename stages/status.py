@@ -218,6 +218,13 @@ def _onward(project: Project, found: Status) -> list[str]:
     """The first later stage that has work."""
     if found.unlabelled and project.config.teacher:
         return [f"`switchpoint label` asks the teacher about {found.unlabelled:,} AB=01 pairs."]
+    if found.unlabelled:
+        advice = "Add a [teacher] to the config: windows on the AB=01 pairs sharpen the fit."
+        return [advice, *_after_labels(project, found)]
+    return _after_labels(project, found)
+
+
+def _after_labels(project: Project, found: Status) -> list[str]:
     if not found.done:
         return []
     if not project.lake.exists("model.json"):

@@ -35,12 +35,22 @@ def main(args: argparse.Namespace) -> int:
     project = Project.open(args.config)
     if args.dry_run:
         emit(args, project_collect(project, limit=args.limit, retry=args.retry), render_projection)
+        warn_of_obstacles(project, without=("teacher", "decider"))
         return 0
     confirm_stale(project, args)
     result = spend(collect, project, args.until, limit=args.limit, retry=args.retry)
     emit(args, result, render)
     report_halt(result.halt, result.halt_kind)
     return exit_status(result.halt_kind)
+
+
+def warn_of_obstacles(project: Project, without: tuple[str, ...] = ()) -> None:
+    """A dry run needs no key, but says what the real one would be refused for."""
+    from switchpoint.stages.obstacles import obstacles
+
+    roles = [role for role in project.config.endpoints if role not in without]
+    for obstacle in obstacles(project.config, roles):
+        warn(f"a real run would stop: {obstacle}")
 
 
 def confirm_stale(project: Project, args: argparse.Namespace) -> None:

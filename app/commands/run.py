@@ -25,6 +25,7 @@ def main(args: argparse.Namespace) -> int:
     project = Project.open(args.config)
     if args.dry_run:
         emit(args, _plans(project, args.limit, args.retry), _render_plans)
+        collect.warn_of_obstacles(project)
         return 0
     if project.config.agent:
         collect.confirm_stale(project, args)
@@ -82,5 +83,11 @@ def _render_plans(plans: dict[str, Any]) -> None:
             say(plan)
         else:
             _command(stage).render_plan(plan)
-    if list(plans) == ["collect"]:
-        say("Labels and evaluation cost more; they can be projected once pairs are stored.")
+    if (pending := plans.get("collect")) and pending.pairs:
+        say(f"\nEvaluating the pending pairs comes on top: {_forks(pending.forks_cost)}.", "bold")
+
+
+def _forks(cost: float | None) -> str:
+    if cost is None:
+        return "forks often cost more than the pairs, and none are stored to project from"
+    return f"about {cell(cost)}, at what forks and live runs have cost a pair so far"

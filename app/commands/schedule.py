@@ -38,7 +38,7 @@ def main(args: argparse.Namespace) -> int:
     plan = timetable(project, **{name: getattr(args, name) for name in names})
     if args.port > 65535:
         raise UserError(f"--port {args.port} is not a port")
-    _rehearse(project, needs_keys=not plan.work_pool)
+    _rehearse(project, here=not plan.work_pool)
     if args.dry_run:
         emit(args, plan.model_dump() | {"deployment_id": None}, _render)
         return 0
@@ -58,17 +58,14 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rehearse(project: Project, needs_keys: bool) -> None:
+def _rehearse(project: Project, here: bool) -> None:
     """Refuse now what would stop the first run at night."""
-    from switchpoint.endpoints.transport import key_of
-    from switchpoint.stages.buyer import check_spending
     from switchpoint.stages.collect import plan_collect
+    from switchpoint.stages.obstacles import obstacles
 
     plan_collect(project)
-    for role, endpoint in project.config.endpoints.items():
-        check_spending(project.config, role, endpoint)
-        if needs_keys:
-            key_of(role, endpoint)
+    if found := obstacles(project.config, project.config.endpoints, here):
+        raise UserError("\n".join(found))
 
 
 def _keep_alive(plan: Timetable, own_server: bool) -> str:

@@ -9,15 +9,18 @@ from datetime import timedelta
 import pytest
 from scipy.stats import binomtest
 from support.collecting import THREE_TURNS, collected, is_cheap, query, scripted, task_of
-from support.world import simulated_project
+from support.world import simulated_project, write_project
 
 from switchpoint.agents.simulated.replies import Raw, Reply, completion
 from switchpoint.cli import main
+from switchpoint.rollouts.job import Job
 from switchpoint.schemas.clock import now
+from switchpoint.schemas.task import Task
 from switchpoint.stages.label import label
 from switchpoint.stages.projection import project_collect
 from switchpoint.stages.session import open_session
 from switchpoint.stages.status import status
+from switchpoint.storage.database import fetch
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -145,3 +148,23 @@ async def test_a_dry_run_gives_a_ceiling_and_then_projects_from_what_was_collect
     assert plan.cost == pytest.approx(1000 - plan.cap_left)
     assert plan.cost == pytest.approx(spent, rel=0.25)
     assert query(config, "SELECT count(*) FROM pairs") == [(80,)]
+
+
+def test_a_dry_run_tells_of_forks_to_come_and_of_what_would_stop_the_run(tmp_path, capsys):
+    async def fork_each(config):
+        async with open_session(config) as session:
+            tasks = map(Task.from_row, fetch(session.project.connect(), "FROM tasks"))
+            await session.play(Job(task, "fork", kept=1, style="raw") for task in tasks)
+            return session.purse.spent
+
+    with simulated_project(tmp_path, tasks=8, teacher=None) as (config, server):
+        asyncio.run(collected(config))
+        forks = asyncio.run(fork_each(config))
+    write_project(tmp_path, server.url, tasks=24, teacher=None, strong={"api_key_env": "UNSET_KEY"})
+    assert any("Add a [teacher]" in step for step in status(config).next_steps)
+    assert main(["run", "--dry-run", "--config", str(config)]) == 0
+    out, err = capsys.readouterr()
+    assert f"comes on top: about {2 * forks:.4g}," in out and "UNSET_KEY is not set" in err
+    write_project(tmp_path, server.url, agent="agent.py:rnu")
+    assert main(["collect", "--dry-run", "--config", str(config)]) == 0
+    assert "has no function rnu" in capsys.readouterr().err
