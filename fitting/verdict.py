@@ -35,7 +35,9 @@ class Question:
 
     def missing(self) -> int:
         """The further groups that would settle it."""
-        variance = self.error**2 * self.groups if self.groups >= MIN_GROUPS else USUAL_DISCORDANCE
+        variance = self.error**2 * self.groups
+        if self.groups < MIN_GROUPS:
+            variance = max(variance, USUAL_DISCORDANCE)
         return max(groups_needed(variance, self.room), MIN_GROUPS) - self.groups
 
 
@@ -100,9 +102,10 @@ def doubt_about(
 ) -> Question | None:
     """Whether a rule that was not chosen looks better, and may gain more than the margin."""
     sample = dev.sample
-    if sample.groups < MIN_GROUPS:
-        return Question(sample.groups, 0.0, goal.margin)
     gains, merits = over_mix(dev), sample.mean(merit(dev, goal))
+    if sample.groups < MIN_GROUPS:  # under a budget a gain must be shown; half the best is luck
+        hoped = 0.0 if goal.budget is None else float(sample.mean(gains).max()) / 2
+        return Question(sample.groups, 0.0, max(hoped, goal.margin))
     promising = (
         qualified(dev, candidates, goal, guarded=False)
         & (merits > merits[chosen])
@@ -144,6 +147,8 @@ def verdict(found: Findings) -> Verdict:
     goal, test = found.goal, found.test
     if test is None or test.groups < MIN_GROUPS:
         question = Question(test.groups if test else 0, 0.0, goal.margin)
+        if test and goal.budget is not None:  # all that it must show is a gain over a mix
+            question = _asked(test.versus_mix, test.groups, max(test.versus_mix.value, goal.margin))
         return _collect(found, question, "The test split is too small to confirm the policy.")
     gain, loss = test.versus_mix, test.versus_strong
     holds = goal.budget is not None or (loss.low >= -goal.margin and test.saving.low > 0)

@@ -14,7 +14,6 @@ from typing import Any, Self, TypeVar
 from pydantic import ValidationError
 
 from switchpoint.endpoints.client import Client
-from switchpoint.endpoints.transport import key_of
 from switchpoint.policy.rules import PolicyRoute
 from switchpoint.rollouts.cascade import delegate_for
 from switchpoint.rollouts.control import EpisodeOver
@@ -227,7 +226,7 @@ async def _keep_clients(
 def endpoints_of(
     policy: Policy, changes: Mapping[str, Mapping[str, Any]], watch_only: bool = False
 ) -> dict[str, Endpoint]:
-    """The endpoints that a policy calls. A missing one, or its key, is an error now."""
+    """The endpoints that a policy calls. Their keys are read only when clients are made."""
     needed = ["cheap"] if watch_only else ["cheap", "strong", *["decider"] * bool(policy.cascade)]
     sides = [role for role in {*policy.endpoints, *changes} if role.startswith("side:")]
     if unknown := changes.keys() - {"cheap", "strong", "decider", *sides}:
@@ -241,7 +240,6 @@ def endpoints_of(
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
             raise UserError(f"endpoints[{role!r}]: {problem}") from None
-        key_of(role, found[role])
     for role, model in (("cheap", policy.cheap_model), ("strong", policy.strong_model)):
         if model and role in found and found[role].model != model:
             log.warning(

@@ -3,9 +3,9 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from switchpoint.fitting.board import is_plain, runs_live
+from switchpoint.fitting.board import Board, is_plain, runs_live
 from switchpoint.fitting.candidates import CHEAP, STRONG, tacit_dial
-from switchpoint.fitting.selection import Goal
+from switchpoint.fitting.selection import Goal, select
 from switchpoint.fitting.verdict import Question, doubt_about, findings, payback, verdict
 from switchpoint.schemas.evaluation import Evaluated, EvaluationPlan
 from switchpoint.schemas.model import Model
@@ -86,6 +86,7 @@ class _Evaluation:
             *(self.current.signals if self.current else ()),
         ]
         self.splits = read_splits(self.con, self.setup.checkpoint, recipe_of(config), also)
+        self.notes += notes.on_signals(config, self.splits.diagnostics)
         self.goal = Goal(config.budget.per_task, config.evaluate.margin, config.evaluate.min_saving)
         self.market = Market(project, self.con, session if runnable else None, limit)
         self.contest = Contest(config, self.goal, self.splits, self.market, runnable)
@@ -115,7 +116,9 @@ class _Evaluation:
 
     async def plan(self) -> EvaluationPlan:
         if not self.contest.can_run or not len(self.splits.dev.pairs):
-            return EvaluationPlan()
+            return EvaluationPlan(
+                notes=[*notes.on_signals(self.project.config, self.splits.diagnostics)]
+            )
         await self.contest.prepare(self.model, self.current)
         await self.contest.measure()
         wanted, test = self.market.wanted, self.splits.test.pairs
@@ -139,9 +142,9 @@ class _Evaluation:
         if len(splits.dev.pairs):
             selected, others, doubt = await self._select()
         else:
-            selected = self.current or (STRONG if self.goal.budget is None else CHEAP)
-            others, doubt = [CHEAP, STRONG], Question(0, 0.0, self.goal.margin)
-            self.notes.append("No development task has a pair yet, so nothing was compared.")
+            selected, others = self.current or self._better_model(), [CHEAP, STRONG]
+            doubt = Question(0, 0.0, self.goal.margin)
+            self.notes.append("No development task has a pair yet, so no rule was compared.")
         result.replaced = freeze(self.project, self.setup, splits, selected)
         result.selected, result.policy_id = selected.name, selected.id
         result.policy_file = self.project.lake.path(POLICY_NAME)
@@ -159,7 +162,14 @@ class _Evaluation:
         if len(splits.dev.pairs):
             set_aside = scored.set_aside + int((~self.contest.measured()[1]).sum())
             self.notes += notes.on_measuring(self.contest, set_aside)
-            self.notes += notes.on_verdict(result, selected)
+        self.notes += notes.on_verdict(result, selected)
+
+    def _better_model(self) -> Candidate:
+        """With no development split, the training split chooses between the two models."""
+        board, models = Board.of(self.splits.train.pairs, []), [CHEAP, STRONG]
+        if not len(board.pairs):
+            return STRONG if self.goal.budget is None else CHEAP
+        return models[select(board.results(board.add(models)), models, self.goal)]
 
     async def _select(self) -> tuple[Candidate, list[Candidate], Question | None]:
         """The choice, the best of each family, and any doubt that more data would settle."""

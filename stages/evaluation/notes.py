@@ -1,10 +1,13 @@
 """What a reader must know about an evaluation besides its numbers."""
 
+import difflib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from switchpoint.fitting.board import is_plain
 from switchpoint.fitting.selection import select
+from switchpoint.policy.diagnostics import BUILT_IN
+from switchpoint.schemas.config import Config
 from switchpoint.schemas.evaluation import Evaluated
 from switchpoint.schemas.policy import CHEAP_ALONE, Candidate
 from switchpoint.stages.evaluation.contest import Contest
@@ -13,6 +16,17 @@ ESTIMATES_ONLY = (
     "With no agent and endpoints to fork with, handoffs that keep Cheap's work are estimates and "
     "cannot be selected. Restarts are measured by the pairs themselves."
 )
+
+
+def on_signals(config: Config, seen: Collection[str]) -> Iterator[str]:
+    known = sorted({*BUILT_IN, *seen})
+    for name in config.deployment.signals or ():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            yield (
+                f"[deployment] signals names {name!r}, which is not built in and which no episode "
+                f"has observed{f'; did you mean {close[0]}?' if close else '.'}"
+            )
 
 
 def on_measuring(contest: Contest, set_aside: int) -> Iterator[str]:
@@ -51,7 +65,7 @@ def on_restarts(contest: Contest, chosen: int) -> Iterator[str]:
 
 def on_verdict(result: Evaluated, selected: Candidate) -> Iterator[str]:
     assert result.verdict
-    cost = next(line.cost for line in result.results if line.selected)
+    cost = next((line.cost for line in result.results if line.selected), 0.0)
     if result.budget is not None and cost > result.budget:
         yield f"Nothing is within the budget of {result.budget:g}; {selected.name} is the cheapest."
     elif result.budget is not None and result.test and result.test.cost.low > result.budget:
@@ -62,6 +76,6 @@ def on_verdict(result: Evaluated, selected: Candidate) -> Iterator[str]:
     }
     if not agrees.get(result.verdict.kind, True):
         yield (
-            f"policy.json still holds {selected.name}, which the development split chose. "
+            f"policy.json still holds {selected.name}, as the test split may not choose it. "
             "Follow the verdict instead."
         )

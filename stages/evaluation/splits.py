@@ -64,6 +64,8 @@ class Splits:
     test: Split
     counts: dict[str, int]
     logprob_scope: str | None
+    diagnostics: set[str]
+    """All that the training episodes have."""
     primer: int
     estimated_costs: int
     """Pairs in which a server reported no usage, so that tokens were guessed."""
@@ -86,7 +88,8 @@ def read_splits(con: Connection, mode: Mode, recipe: Recipe, also: Collection[st
     read = {n: _split(con, n, part, mode, scope, names, columns) for n, part in parts.items()}
     primer = min(frame["primer"].drop_nulls().mode().to_list(), default=0)
     estimated = int(frame["cost_estimated"].sum())
-    return Splits(read["train"], read["dev"], read["test"], counts, scope, primer, estimated)
+    seen = set(series["name"].unique())
+    return Splits(read["train"], read["dev"], read["test"], counts, scope, seen, primer, estimated)
 
 
 def _split(

@@ -16,6 +16,7 @@ from switchpoint.fitting.verdict import (
     payback,
     verdict,
 )
+from switchpoint.schemas.evaluation import Interval
 from switchpoint.schemas.policy import Candidate, Mix, Score, Scored
 
 
@@ -65,6 +66,15 @@ def test_a_tiny_sample_asks_for_more_even_if_it_looks_perfect(n, goal):
 def test_an_empty_split_asks_for_what_the_power_figures_need_however_large_the_others():
     found = findings([random_pairs(3000)], Goal(), stall(1), None, None)
     assert verdict(found).more_tasks == pytest.approx(4 * 870, rel=0.02)
+
+
+def test_under_a_budget_a_clear_gain_on_a_small_test_split_needs_few_more_tasks():
+    train, test = random_pairs(48), Board.of(random_pairs(12, 1), [])
+    (scored,) = compare(test.results(test.add([stall(1)])), ["stall"])
+    clear = Interval(value=0.31, low=0.06, high=0.56)
+    scored = scored.model_copy(update={"versus_mix": clear})
+    said = verdict(findings([train, test.pairs], Goal(budget=20.0), stall(1), None, scored))
+    assert (said.kind, said.more_tasks) == ("collect", 32)  # what brings the test split to 20
 
 
 def test_a_budget_below_cheap_selects_cheap():

@@ -89,12 +89,14 @@ def test_the_step_limit_is_an_ordinary_ending(server):
         plain(Task(id="t", prompt=""), model)
 
 
-def test_endpoints_can_be_replaced_and_a_missing_key_shows_at_once(server, caplog):
+def test_endpoints_can_be_replaced_and_a_missing_key_shows_before_any_call(server, caplog):
     measured = policy(server, strong_model="strong")
     router = Router(measured, endpoints={"strong": {"model": "newer"}})
     assert router.run_sync(plain).result[-1] == "newer" and "not newer" in caplog.text
+    keyless = Router(measured, endpoints={"strong": {"api_key_env": "NO_SUCH_KEY"}})
     with pytest.raises(UserError, match="NO_SUCH_KEY is not set"):
-        Router(measured, endpoints={"strong": {"api_key_env": "NO_SUCH_KEY"}})
+        keyless.run_sync(plain)
+    assert len(server.ledger) == 3
     with pytest.raises(UserError, match=r"'cheap'.*base_url"):
         Router(policy(server, endpoints={}))
 

@@ -150,6 +150,18 @@ async def test_a_tiny_sample_gets_a_safe_policy_and_a_request_for_more(tmp_path,
     show(result)
 
 
+async def test_with_no_development_split_the_better_model_is_frozen(tmp_path):
+    def only_cheap_succeeds(request):
+        return "move 3" if is_cheap(request) else "lost"
+
+    options = {"tasks": rows(12, 0, 12), "deployment": {"signals": ["repaet"]}}
+    with looping(tmp_path, only_cheap_succeeds, **options) as (config, _):
+        assert "did you mean repeat?" in plan_evaluate(config).notes[0]
+        await collected(config)
+        result = await evaluated(config)
+    assert (result.selected, result.verdict.kind) == ("cheap", "use_cheap")
+
+
 async def test_it_refuses_to_fork_with_a_model_that_was_not_collected(tmp_path):
     with looping(tmp_path, tasks=rows(1, 1, 1)) as (config, server):
         assert (await evaluated(config)).status == "no_pairs"
