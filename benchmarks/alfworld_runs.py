@@ -1,7 +1,8 @@
 """Run the `alfworld` agent on real games, with scripted players behind a loopback endpoint.
 
 python benchmarks/alfworld_runs.py expert FOLDER OUT      # the expert's plan, unseen games
-python benchmarks/alfworld_runs.py pipeline FOLDER OUT    # `switchpoint run`, forks included
+python benchmarks/alfworld_runs.py collect FOLDER OUT     # a weak and a strong player
+python benchmarks/alfworld_runs.py run FOLDER OUT         # and every stage after that
 """
 
 import argparse
@@ -58,12 +59,10 @@ async def play_cheap(config: Path) -> None:
         await session.play([Job(task, "cheap", 0)] for task in tasks)
 
 
-def run_and_watch(config: Path) -> list[tuple[int, int]]:
+def run_and_watch(command: str, config: Path) -> list[tuple[int, int]]:
     """Each second in which games are in play: the bytes of the run, and those of its workers."""
-    samples = []
-    with psutil.Popen(
-        [Path(sys.executable).with_name("switchpoint"), "run"], cwd=config.parent
-    ) as run:
+    samples, program = [], Path(sys.executable).with_name("switchpoint")
+    with psutil.Popen([program, command], cwd=config.parent) as run:
         while run.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 children = run.children(recursive=True)
@@ -73,7 +72,7 @@ def run_and_watch(config: Path) -> list[tuple[int, int]]:
                     samples.append((run.memory_info().rss, games))
             time.sleep(1)
     if run.returncode:
-        raise subprocess.CalledProcessError(run.returncode, "switchpoint run")
+        raise subprocess.CalledProcessError(run.returncode, f"switchpoint {command}")
     return samples
 
 
@@ -87,10 +86,10 @@ def print_memory(samples: list[tuple[int, int]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["expert", "pipeline"])
+    parser.add_argument("mode", choices=["expert", "collect", "run"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--games", type=int, default=160, help="in the pipeline")
+    parser.add_argument("--games", type=int, default=160, help="for collect and run")
     args = parser.parse_args()
     tasks = read_tasks(args.folder)
     unseen, seen = ([task for task in tasks if task.split == part] for part in ("test", "dev"))
@@ -102,7 +101,7 @@ def main() -> None:
         if expert:
             asyncio.run(play_cheap(config))
         else:
-            print_memory(run_and_watch(config))
+            print_memory(run_and_watch(args.mode, config))
     query = """SELECT arm, count(*) AS episodes, count(*) FILTER (success) AS won,
         count(*) FILTER (success IS NULL) AS no_outcome, sum(steps) AS steps
         FROM episodes GROUP BY arm ORDER BY arm"""
