@@ -4,12 +4,14 @@ import json
 import re
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
-from support.running import finished
+from support.running import environment, finished
 from support.world import simulated_project
 
 from switchpoint.agents.simulated.replies import Raw
@@ -92,6 +94,14 @@ def test_a_key_reaches_its_endpoint_and_no_other_place(night):
 def test_the_run_connects_to_loopback_only(night):
     found = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', night.trace.read_text())
     assert set(found) == {"127.0.0.1"}
+
+
+def test_the_policy_loads_with_no_key_and_no_call(night):
+    program = "import switchpoint; switchpoint.Router.load('lake/policy.json')"
+    calls = len(night.others.ledger), len(night.strong.ledger)
+    keyless = {name: value for name, value in environment().items() if name not in KEYS}
+    subprocess.run([sys.executable, "-c", program], cwd=night.folder, env=keyless, check=True)
+    assert (len(night.others.ledger), len(night.strong.ledger)) == calls
 
 
 def test_with_prefects_database_destroyed_a_second_run_buys_nothing(night, tmp_path):
