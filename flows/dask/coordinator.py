@@ -188,6 +188,8 @@ class Coordinator:
             shares.stored_of, session.project, piece.shard, session.run_id, report.began
         )
         unstored = max(report.spent - stored, 0.0) + report.held
+        if not found:  # it went on buying after its last report
+            unstored += piece.shard.usual_cost or 0.0
         session.purse.charge(stored + unstored - report.spent)
         if not found and unstored > 0:
             shares.book_unconfirmed(session, unstored)
