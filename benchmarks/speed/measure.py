@@ -1,8 +1,9 @@
 """Time, CPU and peak memory of one process with its children."""
 
 import os
+import resource
 import subprocess
-import tempfile
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,20 +27,23 @@ class Measured:
 
 
 def measure(command: list[object], folder: Path) -> Measured:
-    with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=folder,
-            env=os.environ | OFFLINE,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            raise SystemExit(f"{command} failed:\n{output.read().decode()[-3000:]}")
-    return Measured(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    """A small process stands between: a child's peak memory starts at its parent's size."""
+    done = subprocess.run(
+        [sys.executable, __file__, *map(str, command)],
+        cwd=folder,
+        env=os.environ | OFFLINE,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stderr[-3000:]}")
+    return Measured(*map(float, done.stdout.split()))
+
+
+if __name__ == "__main__":
+    began = time.perf_counter()
+    status = subprocess.run(sys.argv[1:], stdout=sys.stderr).returncode
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    sys.exit(status)
