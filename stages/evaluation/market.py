@@ -32,7 +32,8 @@ MOST_LOST = 0.1
 _STORED = f"""
 SELECT
     e.task_id, e.repeat, if(e.arm = 'fork', kept, NULL), if(e.arm = 'fork', style, policy),
-    {SOLVED.replace("reason", "e.reason")}, cost, e.reason, finished OR given_up
+    {SOLVED.replace("reason", "e.reason")}, cost, e.reason, finished OR given_up,
+    key IN (SELECT key FROM stored_calls WHERE role = 'strong') OR e.arm = 'live'
 FROM episodes e JOIN episode_states USING (key) WHERE e.arm IN ('fork', 'live')
 """
 _TASKS = """FROM tasks WHERE task_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
@@ -61,6 +62,8 @@ class Stored(NamedTuple):
     cost: float
     reason: str | None
     final: bool
+    paid: bool
+    """False for a fork that replayed its twin in the other style."""
 
     @property
     def settled(self) -> bool:
@@ -176,7 +179,7 @@ class Market:
         runs = [self._stored.get(order.key) for order in orders]
         for order, run in zip(orders, runs, strict=True):
             if run and run.success is not None:
-                self.used[order.key] = run.cost - order.replayed
+                self.used[order.key] = run.cost - order.replayed if run.paid else 0.0
             elif run and run.reason != MISMATCH:
                 self.lost[order.key] = run.reason or "excluded"
         return _as_arm(runs)
