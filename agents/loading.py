@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from types import ModuleType
 
-from switchpoint.rollouts.drive import Agent
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.command import CommandAgent
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.errors import UserError
+from switchpoint.schemas.task import Agent
 
 BUILT_IN = ("sql", "alfworld", "dabench")
 _CHANGE_NO_RESULT = ("workers", "sandbox", "image")

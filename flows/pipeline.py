@@ -66,10 +66,10 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
         backlog = night.ran.results.get(BACKLOG)
         left = limit - backlog.labelled if limit and backlog else limit
         await night.run("label", label, limit=left)
-    for stage in await asyncio.to_thread(_later_stages):
-        unfounded = stage.__name__ == "thresholds" and "shadow" not in night.ran.results
-        if stage.__name__ in stages and not unfounded:
-            await night.run(stage.__name__, stage, limit=limit)
+    for name, stage in (await asyncio.to_thread(_later_stages)).items():
+        unfounded = name == "thresholds" and "shadow" not in night.ran.results
+        if name in stages and not unfounded:
+            await night.run(name, stage, limit=limit)
     ran = night.ran
     await publish_table("stages", "Stages of this run", [row.model_dump() for row in ran.stages])
     ran.spent = session.purse.spent
@@ -78,16 +78,17 @@ async def run(session: Session, *, limit: int | None = None, retry: bool = False
     return ran
 
 
-def _later_stages() -> list[Callable[..., Any]]:
+def _later_stages() -> dict[str, Callable[..., Any]]:
     """Imported at their turn: the first call need not wait for SciPy and Polars."""
     from switchpoint.stages.evaluate import evaluate
     from switchpoint.stages.fit import fit
     from switchpoint.stages.records import records
-    from switchpoint.stages.report.page import report
+    from switchpoint.stages.report.page import refresh
     from switchpoint.stages.shadow import shadow
     from switchpoint.stages.thresholds import thresholds
 
-    return [records, fit, shadow, thresholds, evaluate, report]
+    later = (records, fit, shadow, thresholds, evaluate, refresh)
+    return dict(zip(STAGES[2:], later, strict=True))
 
 
 def _has_backlog(project: Project) -> bool:

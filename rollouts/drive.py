@@ -4,16 +4,13 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from switchpoint.rollouts.control import RESTART, EpisodeOver
 from switchpoint.rollouts.episode import Episode
 from switchpoint.rollouts.handle import Model, PlainModel
-from switchpoint.schemas.task import Task
-
-Agent = Callable[[Task, Any], Any]
+from switchpoint.schemas.task import Agent
 
 
 async def drive(agent: Agent, episode: Episode) -> Any:

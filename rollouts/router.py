@@ -17,13 +17,13 @@ from switchpoint.endpoints.client import Client
 from switchpoint.policy.rules import PolicyRoute
 from switchpoint.rollouts.cascade import delegate_for
 from switchpoint.rollouts.control import EpisodeOver
-from switchpoint.rollouts.drive import Agent, drive
+from switchpoint.rollouts.drive import drive
 from switchpoint.rollouts.episode import Episode
 from switchpoint.rollouts.handle import Model, PlainModel
 from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.errors import CallFault, UserError
 from switchpoint.schemas.policy import Policy, load_policy
-from switchpoint.schemas.task import Task
+from switchpoint.schemas.task import Agent, Task
 
 log = logging.getLogger("switchpoint")
 T = TypeVar("T")

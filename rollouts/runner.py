@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from switchpoint.endpoints.client import Client
 from switchpoint.rollouts.control import HALTED, MISMATCH, Ending, EpisodeOver
-from switchpoint.rollouts.drive import Agent, drive, settle
+from switchpoint.rollouts.drive import drive, settle
 from switchpoint.rollouts.episode import Episode
 from switchpoint.rollouts.job import Work
 from switchpoint.rollouts.tape import Tape
@@ -25,7 +25,7 @@ from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.setup import Setup
 from switchpoint.schemas.tables import Table
 from switchpoint.schemas.tables.core import CALLS, EPISODES
-from switchpoint.schemas.task import Outcome
+from switchpoint.schemas.task import Agent, Outcome
 
 AGENT_ERROR = "agent_error"
 ENVIRONMENT = "environment"

@@ -1,6 +1,7 @@
 """What an agent is given and what it gives back."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -87,3 +88,6 @@ class Outcome(BaseModel):
 
     def __init__(self, success: bool, **fields: Any) -> None:
         super().__init__(success=success, **fields)
+
+
+Agent = Callable[[Task, Any], Any]  # of a task and a model handle; async or plain

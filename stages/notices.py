@@ -77,6 +77,8 @@ class Drift(BaseModel):
 
 def drift(con: Connection) -> list[Drift]:
     """Each task counts once, with its latest sample of the last `DRIFT_DAYS`."""
+    if not fetch(con, "FROM stored_episodes WHERE repeat < 0 LIMIT 1"):
+        return []
     found = []
     for row in fetch(con, _DRIFT, {"days": DRIFT_DAYS}):
         changed = row["changed"]

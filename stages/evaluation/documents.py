@@ -1,15 +1,13 @@
 """The stored evaluation, and whether anything that it rests on has changed since."""
 
-from importlib.metadata import version
-
 from pydantic import ValidationError
 
-from switchpoint.schemas import jsontext
 from switchpoint.schemas.evaluation import EVALUATION_NAME, Evaluated
 from switchpoint.schemas.policy import POLICY_NAME
 from switchpoint.schemas.tables.evaluation import RESULTS
 from switchpoint.stages.fit import MODEL_NAME
 from switchpoint.stages.project import Project
+from switchpoint.stages.stamps import stamp
 from switchpoint.storage.database import Connection
 
 _TABLES = ("setups", "prices", "tasks", "episodes", "calls", "outcome_corrections")
@@ -41,13 +39,4 @@ def store(project: Project, con: Connection, result: Evaluated) -> None:
 
 
 def inputs(project: Project, con: Connection) -> str:
-    """Tables only grow, so their row counts stand for their contents."""
-    counts = ", ".join(f"(SELECT count(*) FROM stored_{table})" for table in _TABLES)
-    files = [project.lake.read(name) or b"" for name in (MODEL_NAME, POLICY_NAME)]
-    return jsontext.digest(
-        con.execute(f"SELECT {counts}").fetchall(),
-        [jsontext.fingerprint(data) for data in files],
-        project.config.model_dump(mode="json"),
-        str(project.lake),
-        version("switchpoint"),
-    )
+    return stamp(project, con, _TABLES, (MODEL_NAME, POLICY_NAME))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from switchpoint.rollouts.control import MISMATCH, SwitchAt
-from switchpoint.rollouts.drive import Agent
 from switchpoint.rollouts.job import Arm, Job, Work
 from switchpoint.rollouts.runner import End, Runner
 from switchpoint.rollouts.tape import recordings
@@ -15,7 +14,7 @@ from switchpoint.schemas.messages import Message
 from switchpoint.schemas.setup import Setup
 from switchpoint.schemas.tables import Table
 from switchpoint.schemas.tables.core import CALLS
-from switchpoint.schemas.task import Task
+from switchpoint.schemas.task import Agent, Task
 from switchpoint.stages.probes.finding import NO_TASK, Finding, Probe, client, new_key
 from switchpoint.stages.session import Session
 

@@ -13,24 +13,28 @@ from pydantic import BaseModel
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.clock import now
 from switchpoint.schemas.errors import UserError
-from switchpoint.schemas.evaluation import Evaluated
+from switchpoint.schemas.evaluation import EVALUATION_NAME, Evaluated
 from switchpoint.schemas.model import Model
-from switchpoint.schemas.policy import Tacit
+from switchpoint.schemas.policy import POLICY_NAME, Tacit
+from switchpoint.schemas.tables import all_tables
 from switchpoint.schemas.text import safe
+from switchpoint.schemas.thresholds import THRESHOLDS
 from switchpoint.stages.evaluate import load_evaluation
 from switchpoint.stages.evaluation.policies import current_policy
-from switchpoint.stages.fit import load_model
+from switchpoint.stages.fit import MODEL_NAME, load_model
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.records import load
 from switchpoint.stages.report import collection, fitted, verdict
 from switchpoint.stages.report.browser import browser, pack
 from switchpoint.stages.report.parts import Section
+from switchpoint.stages.stamps import stamp
 from switchpoint.stages.thresholds import load_thresholds
 from switchpoint.stages.training_set import TrainingSet, assemble, read_pairs, recipe_of
 
 REPORT_NAME = "report.html"
 MOST_BYTES = 9_500_000
 
+_LAST = "report.json"
 _HERE = Path(__file__).parent
 _CHART_JS = "chartkick/django/static/chartkick/Chart.bundle.js"
 
@@ -86,6 +90,23 @@ def report(
             page, detailed = _render(content | {"browser": found}), found.detailed
     path = _write(project, page, out)
     return Report(path=path, bytes=len(page), pairs=len(pairs), pairs_with_trajectories=detailed)
+
+
+def refresh(project: Project) -> Report:
+    """The lake's report, written anew unless it already shows all that the lake holds."""
+
+    con = project.connect()  # it does not see what is stored while the page is written
+
+    def inputs() -> str:
+        documents = (MODEL_NAME, POLICY_NAME, EVALUATION_NAME, THRESHOLDS, REPORT_NAME)
+        return stamp(project, con, sorted(all_tables().keys() - {"runs"}), documents)
+
+    last = jsontext.loads(project.lake.read(_LAST) or b"{}")
+    if last and last["inputs"] == inputs():
+        return Report(**last["report"])
+    written = report(project)
+    project.lake.write(_LAST, jsontext.dumps({"inputs": inputs(), "report": written}))
+    return written
 
 
 def _model_sections(

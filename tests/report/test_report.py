@@ -228,3 +228,12 @@ def test_a_thin_lake_gets_a_report_and_it_can_leave_out_all_text(tmp_path, outco
     text = out.read_text(encoding="utf-8")
     assert "No policy has been evaluated" in text
     assert 'id="packed-index"' not in text and "secret" not in text
+
+
+def test_a_night_rewrites_the_report_only_after_a_change(tmp_path, monkeypatch):
+    lake, written = filled(tmp_path), []
+    monkeypatch.setattr(report_page, "report", lambda p: written.append(report(p)) or written[-1])
+    assert report_page.refresh(lake.project) == report_page.refresh(lake.project)
+    assert len(written) == 1
+    lake.pair("new", "11").store()
+    assert report_page.refresh(lake.project).pairs == written[0].pairs + 1
