@@ -11,6 +11,7 @@ from switchpoint.fitting.likelihood import Floats
 from switchpoint.fitting.pairs import Pairs
 from switchpoint.fitting.selection import Goal
 from switchpoint.fitting.stopping import bands_of, fit_scores
+from switchpoint.fitting.threads import one_blas_thread
 from switchpoint.fitting.tuning import Dial, Tuner, going_rate
 from switchpoint.schemas.deployment import Style
 from switchpoint.schemas.model import Model
@@ -38,6 +39,7 @@ AROUND_AFFORDABLE = np.array([0.5, 0.9, 1.2, 1.5])
 """Steps that Strong mends raise no further alarms, so more can be afforded than it seems."""
 
 
+@one_blas_thread()
 def build_candidates(train: Board, dev: Board, model: Model | None, goal: Goal) -> list[Candidate]:
     """Cheap and Strong first, then every family in every style that the boards have."""
     pairs = train.pairs

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from switchpoint.fitting.habits import Ints, opening_chances
 from switchpoint.fitting.likelihood import Floats, Records, log_mass
 from switchpoint.fitting.tacit import fit_tacit
+from switchpoint.fitting.threads import one_blas_thread
 
 FOLDS = 10
 LEAST_WINDOWS = 10
 _DOUBTED = 0.02  # a window with less chance than this does not help to judge the others
 
 
+@one_blas_thread()
 def window_chances(
     records: Records, rows: Ints, sums: Sequence[Floats], a: Ints, b: Ints, penalty: float = 1.0
 ) -> Floats:
