@@ -1,9 +1,12 @@
 """Real openai clients whose chat completions go to a model handle instead of the network."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import httpx2
 from openai import AsyncOpenAI, OpenAI
+from openai.types.chat import ChatCompletion
+from pydantic import ValidationError
 
 from switchpoint.rollouts.events import as_events
 from switchpoint.schemas import jsontext
@@ -20,7 +23,16 @@ def async_client(complete: Callable[[Json], Awaitable[Reply]]) -> AsyncOpenAI:
         return _response(body, await complete(body)) if body else _refusal()
 
     http = httpx2.AsyncClient(transport=httpx2.MockTransport(answer), trust_env=False)
-    return AsyncOpenAI(api_key="none", base_url=_URL, max_retries=0, http_client=http)
+    client = AsyncOpenAI(api_key="none", base_url=_URL, max_retries=0, http_client=http)
+    through_http = client.post
+
+    async def post(path: str, **call: Any) -> Any:
+        if _is_plain(path, call):
+            return _completion(await complete(call["body"]))
+        return await through_http(path, **call)
+
+    client.post = post  # type: ignore[method-assign]
+    return client
 
 
 def plain_client(complete: Callable[[Json], Reply]) -> OpenAI:
@@ -29,7 +41,29 @@ def plain_client(complete: Callable[[Json], Reply]) -> OpenAI:
         return _response(body, complete(body)) if body else _refusal()
 
     http = httpx2.Client(transport=httpx2.MockTransport(answer), trust_env=False)
-    return OpenAI(api_key="none", base_url=_URL, max_retries=0, http_client=http)
+    client = OpenAI(api_key="none", base_url=_URL, max_retries=0, http_client=http)
+    through_http = client.post
+
+    def post(path: str, **call: Any) -> Any:
+        if _is_plain(path, call):
+            return _completion(complete(call["body"]))
+        return through_http(path, **call)
+
+    client.post = post  # type: ignore[method-assign]
+    return client
+
+
+def _is_plain(path: str, call: Json) -> bool:
+    """A call that needs nothing of the package's HTTP layer, which is slow and keeps bodies."""
+    usual = call.get("options", {}).keys() <= {"security", "timeout"} and not call.get("stream")
+    return usual and path == "/chat/completions" and call["cast_to"] is ChatCompletion
+
+
+def _completion(reply: Reply) -> ChatCompletion:
+    try:
+        return ChatCompletion.model_validate_json(reply.raw)
+    except ValidationError:  # the package itself takes a response as it comes
+        return ChatCompletion.model_construct(**jsontext.loads(reply.raw))
 
 
 def _body(request: httpx2.Request) -> Json | None:

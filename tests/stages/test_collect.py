@@ -258,3 +258,14 @@ async def test_a_key_that_the_agent_puts_in_a_prompt_is_not_stored(tmp_path, mon
         await collected(config)
     stored = str(query(config, "FROM calls"))
     assert "[key]" in stored and "sk-planted" not in stored
+
+
+async def test_the_openai_client_takes_a_response_that_breaks_its_schema(tmp_path):
+    source = """
+def run(task, model):
+    reply = model.openai().chat.completions.create(model="m", messages=[{"role": "user"}])
+    return reply.choices[0].message.content == "ok"
+"""
+    bare = Raw(200, {"choices": [{"message": {"content": "ok"}, "finish_reason": "eos"}]})
+    with scripted(tmp_path, lambda request: bare, source=source) as (config, _):
+        assert (await collected(config)).ab["11"] == 1
