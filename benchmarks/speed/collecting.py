@@ -68,8 +68,9 @@ def mock(latency: float) -> Iterator[str]:
 
 
 class Bench:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, skip: list[str]) -> None:
         self.folder = folder
+        self.clients = [who for who in (*AGENTS, *PACKAGES) if who not in skip]
         self._starts: dict[str, Run] = {}
 
     def python_of(self, peer: str) -> Path:
@@ -112,7 +113,7 @@ class Bench:
         """The quicker a client, the more episodes it gets, so that start-up noise stays small."""
         episodes = {"plain": 512, "post": 1024, "inspect": 256, "curator": 256}
         costs = {}
-        for who in (*AGENTS, *PACKAGES):
+        for who in self.clients:
             work = Work([20] * episodes.get(who, 2048))
             long = Work([200] * (len(work.lengths) // 32), result_size=4000)
             cases = [work, replace(work, logprobs=True), *([long] if who != "curator" else [])]
