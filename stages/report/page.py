@@ -30,6 +30,7 @@ from switchpoint.stages.report.parts import Section
 from switchpoint.stages.stamps import stamp
 from switchpoint.stages.thresholds import load_thresholds
 from switchpoint.stages.training_set import TrainingSet, assemble, read_pairs, recipe_of
+from switchpoint.storage.database import Connection
 
 REPORT_NAME = "report.html"
 MOST_BYTES = 9_500_000
@@ -88,25 +89,27 @@ def report(
         if trajectories and len(pairs):
             found = browser(con, pairs, model, MOST_BYTES - len(page))
             page, detailed = _render(content | {"browser": found}), found.detailed
-    path = _write(project, page, out)
-    return Report(path=path, bytes=len(page), pairs=len(pairs), pairs_with_trajectories=detailed)
+        path = _write(project, page, out)
+        done = Report(
+            path=path, bytes=len(page), pairs=len(pairs), pairs_with_trajectories=detailed
+        )
+        if out is None and trajectories:
+            last = {"inputs": _inputs(project, con), "report": done}
+            project.lake.write(_LAST, jsontext.dumps(last))
+    return done
 
 
 def refresh(project: Project) -> Report:
     """The lake's report, written anew unless it already shows all that the lake holds."""
-
-    con = project.connect()  # it does not see what is stored while the page is written
-
-    def inputs() -> str:
-        documents = (MODEL_NAME, POLICY_NAME, EVALUATION_NAME, THRESHOLDS, REPORT_NAME)
-        return stamp(project, con, sorted(all_tables().keys() - {"runs"}), documents)
-
     last = jsontext.loads(project.lake.read(_LAST) or b"{}")
-    if last and last["inputs"] == inputs():
+    if last and last["inputs"] == _inputs(project, project.connect()):
         return Report(**last["report"])
-    written = report(project)
-    project.lake.write(_LAST, jsontext.dumps({"inputs": inputs(), "report": written}))
-    return written
+    return report(project)
+
+
+def _inputs(project: Project, con: Connection) -> str:
+    documents = (MODEL_NAME, POLICY_NAME, EVALUATION_NAME, THRESHOLDS, REPORT_NAME)
+    return stamp(project, con, sorted(all_tables().keys() - {"runs"}), documents)
 
 
 def _model_sections(
