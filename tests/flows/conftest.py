@@ -56,4 +56,4 @@ def prefect(prefect_server, monkeypatch):
 @pytest.fixture
 def short_nights(monkeypatch):
     """`run` ends after labeling, for tests that are about what comes before."""
-    monkeypatch.setattr("switchpoint.flows.pipeline._later_stages", list)
+    monkeypatch.setattr("switchpoint.flows.pipeline._later_stages", dict)
