@@ -155,6 +155,8 @@ def select(
         best = min(plain, key=lambda place: float(sample.mean(results.cost[place])))
     if current is None or not qualified(results, candidates, goal, guarded=False)[current]:
         return best
-    merits = merit(results, goal)
-    lead = merits[best] - merits[current]
-    return best if sample.mean(lead) > BEYOND_CHANCE * sample.error(lead) + 1e-12 else current
+    # The training split has no say here: it flatters the challenger, which was fitted on it.
+    values, surprise = (-results.cost, 0.0) if goal.budget is None else (results.success, 1.0)
+    lead = values[best] - values[current]
+    beaten = sample.mean(lead) > BEYOND_CHANCE * sample.error(lead, surprise) + 1e-12
+    return best if beaten else current

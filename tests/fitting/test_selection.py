@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from support.pairs import MODEL, fork, random_pairs
 
-from switchpoint.fitting.board import Board, is_plain
+from switchpoint.fitting.board import Board, Prior, is_plain
 from switchpoint.fitting.candidates import CHEAP, STRONG, build_candidates
 from switchpoint.fitting.race import Race
 from switchpoint.fitting.sample import Sample
@@ -90,6 +90,15 @@ def test_the_current_policy_stays_until_it_is_beaten_beyond_chance_or_misses_the
     assert select(results, candidates, roomy, current=2) == 2
     assert select(results, candidates, roomy, current=4) == 3
     assert select(results, candidates, tight, current=2) != 2
+
+
+def test_a_better_showing_on_the_training_split_does_not_unseat_the_current_policy():
+    board, candidates = Board.of(random_pairs(400), []), [CHEAP, STRONG, stall(2), stall(1.5)]
+    prior = Prior(gains=np.array([0.0, 0.0, 0.1, 0.3]), trust=np.full(4, 0.5))
+    results, goal = board.results(board.add(candidates, prior)), Goal(budget=20.0)
+    assert (results.success[2] == results.success[3]).all()
+    assert select(results, candidates, goal) == 3
+    assert select(results, candidates, goal, current=2) == 2
 
 
 @pytest.mark.parametrize("tax", [0.0, 0.5])
