@@ -1,4 +1,4 @@
-"""Least squares that shrinks as far as the data ask, for estimates of forks and for scores."""
+"""Least squares that shrinks as far as the data ask, for the scores of rules."""
 
 import numpy as np
 

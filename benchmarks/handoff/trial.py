@@ -17,7 +17,8 @@ from benchmarks.handoff.worlds import (
 )
 from switchpoint.fitting.board import Board, Prior, Results, is_plain
 from switchpoint.fitting.candidates import build_candidates, deferrals
-from switchpoint.fitting.handoffs import Estimator, Forks, training_forks
+from switchpoint.fitting.estimator import DRAWS, Estimator, training_forks
+from switchpoint.fitting.handoffs import Forks
 from switchpoint.fitting.likelihood import Records
 from switchpoint.fitting.naming import fit_model
 from switchpoint.fitting.pairs import Arm, Pairs
@@ -126,9 +127,9 @@ class Trial:
     def __init__(self, train: Split, dev: Split, goal: Goal) -> None:
         self.train, self.dev, self.goal, self.model = train, dev, goal, train.model()
         pairs, board = train.pairs, train.board()
-        draws, stored = train.rng.random((len(pairs), 2)), np.zeros(len(pairs), dtype=bool)
-        limit = Evaluation().training_forks
-        train.buy(board, training_forks(pairs, list(train.world.taxes), draws, limit, stored))
+        draws = train.rng.random((len(pairs), len(DRAWS)))
+        stored = dict.fromkeys(train.world.taxes, np.zeros_like(pairs.reached))
+        train.buy(board, training_forks(pairs, stored, draws, Evaluation().training_forks))
         self._estimator = Estimator(pairs, board.tables)
         self._estimator.fill(pairs, board.tables)
         self.candidates = build_candidates(board, self._dev_board(), self.model, goal)

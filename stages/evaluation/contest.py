@@ -7,7 +7,7 @@ import numpy as np
 
 from switchpoint.fitting.board import Board, Results, is_plain, runs_live
 from switchpoint.fitting.candidates import build_candidates, deferrals, named_apart
-from switchpoint.fitting.handoffs import Estimator, training_forks
+from switchpoint.fitting.estimator import DRAWS, Estimator, training_forks
 from switchpoint.fitting.race import Race
 from switchpoint.fitting.sample import Flags
 from switchpoint.fitting.selection import Goal, margin_guard, prior_from, ranking, select
@@ -152,10 +152,9 @@ class Contest:
     async def _fork_training_pairs(self, board: Board, styles: list[Style]) -> None:
         split, limit = self.splits.train, self.config.evaluate.training_forks
         names = [f"{task}/{i}" for task, i in zip(split.task_ids, split.repeats, strict=True)]
-        draws = np.array([[draw(n, "checkpoint"), draw(n, "style")] for n in names]).reshape(-1, 2)
-        every = training_forks(split.pairs, styles, draws, len(names), np.zeros(len(names), bool))
-        stored = self.market.stored(split, board, every)
-        wanted = training_forks(split.pairs, styles, draws, limit, stored)
+        draws = np.array([[draw(name, what) for what in DRAWS] for name in names])
+        stored = {style: self.market.stored_forks(split, style) for style in styles}
+        wanted = training_forks(split.pairs, stored, draws.reshape(-1, len(DRAWS)), limit)
         await self.market.forks(split, board, wanted)
 
     async def _run_live_where_astray(self, current: list[int]) -> None:

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.pairs import MODEL, fork, random_pairs
+from support.pairs import MODEL, random_pairs
 
 from switchpoint.fitting.board import Board
 from switchpoint.fitting.candidates import build_candidates, deferrals, tacit_dial
 from switchpoint.fitting.curves import threshold_curve
-from switchpoint.fitting.handoffs import Estimator, Handoffs, training_forks
+from switchpoint.fitting.handoffs import Handoffs
 from switchpoint.fitting.pairs import first_reaching, peaks, with_threshold
 from switchpoint.fitting.selection import Goal
 from switchpoint.fitting.stopping import bands_of, fit_scores
@@ -80,25 +80,6 @@ def test_pairs_measure_restarts_and_a_discarded_first_proposal_but_nothing_else(
     assert raw.measured.all(axis=0).tolist() == [True, True] + [False] * 7 + [True]
     assert raw.cost[:, 1] == pytest.approx(1 + pairs.strong.cost)
     assert restart.cost[:, 3] == pytest.approx(3 + pairs.strong.cost)
-
-
-def test_estimates_learn_a_handoff_tax_from_one_fork_a_pair():
-    train, dev = (Board.of(random_pairs(600, seed), ["raw"]) for seed in (1, 2))
-    draws = np.random.default_rng(0).random((600, 2))
-    assert (
-        fork(train, training_forks(train.pairs, ["raw"], draws, 500, draws[:, 0] > 2), 0.4) == 500
-    )
-    Estimator(train.pairs, train.tables).fill(dev.pairs, dev.tables)
-    table = dev.tables["raw"]
-    assert table.success[:, 2].mean() == pytest.approx(0.6 * 0.9, abs=0.06)
-    assert table.cost[:, 2] == pytest.approx(2 + 5 * (dev.pairs.strong_steps - 2), abs=1.0)
-    assert not table.measured[:, 2].any()
-
-
-def test_stored_training_forks_count_towards_the_limit():
-    pairs, stored = random_pairs(100), np.arange(100) >= 90
-    (forks,) = training_forks(pairs, ["raw"], np.zeros((100, 2)), 12, stored)
-    assert sorted(forks.rows) == [0, 1, *range(90, 100)]
 
 
 @pytest.mark.parametrize(("price", "lost", "fine"), [(0.01, 1, 0), (1.0, 0, 0)])

@@ -95,7 +95,7 @@ def test_the_current_policy_stays_until_it_is_beaten_beyond_chance_or_misses_the
 def test_a_better_showing_on_the_training_split_does_not_unseat_the_current_policy():
     board, candidates = Board.of(random_pairs(400), []), [CHEAP, STRONG, stall(2), stall(1.5)]
     prior = Prior(gains=np.array([0.0, 0.0, 0.1, 0.3]), trust=np.full(4, 0.5))
-    results, goal = board.results(board.add(candidates, prior)), Goal(budget=20.0)
+    results, goal = board.results(board.add(candidates, prior)), Goal(budget=30.0)
     assert (results.success[2] == results.success[3]).all()
     assert select(results, candidates, goal) == 3
     assert select(results, candidates, goal, current=2) == 2
