@@ -69,7 +69,7 @@ def synthetic_reply(message: Message, role: str, model: str | None = None) -> Re
     finish = "tool_calls" if message.get("tool_calls") else "stop"
     choice = {"index": 0, "message": message, "finish_reason": finish}
     body = {"id": role, "object": "chat.completion", "created": 0, "model": model or role}
-    raw = jsontext.dumps(body | {"choices": [choice]})
+    [raw] = jsontext.dumps_each([body | {"choices": [choice]}])
     return Reply(raw, message, role=role, finish_reason=finish, served_model=model)
 
 

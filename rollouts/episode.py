@@ -1,7 +1,7 @@
 """One episode behind the model handle: who answers each call, and when that changes."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from switchpoint.endpoints.client import Client
@@ -17,6 +17,7 @@ from switchpoint.schemas import jsontext
 from switchpoint.schemas.config import Mode
 from switchpoint.schemas.errors import CallFault, Halt, UserError
 from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.messages import Message, reply_places
 from switchpoint.schemas.reply import Reply
 from switchpoint.schemas.task import Task
 
@@ -53,12 +54,13 @@ class Episode:
         self.misconfigured: UserError | None = None
         self.in_flight = 0
         self.inspector: Inspector | None = None  # the agent's own reading of each reply
+        self.on_switch: Callable[[int], None] | None = None  # told `kept` before a handoff
         self.evidence = Evidence(max_steps, scope)
         self.calls = Calls(clients, tape)
         self._route = route
         self._delegate = delegate
         self._watch_only = watch_only
-        self._request: Request | None = None
+        self._recorded: Request | None = None
         self._foreign = 0  # turns of the history that the answerer did not write
         self._broken = False  # whether a reply had tool arguments that no server takes back
         self._open = 0  # calls of the current step that are in flight
@@ -71,7 +73,9 @@ class Episode:
     async def complete(self, body: Json, sink: Sink | None = None) -> Reply | None:
         """Answer a chat request. Only a reply streamed to `sink`, as Strong's can be, is None."""
         self._check()
-        request = self._request = Request(body, self._request)
+        request = Request(body, self._recorded)
+        if self.calls.tape:  # `serve` follows too many episodes to keep their histories
+            self._recorded = request
         leads = not self._open
         if self._begins_step(request):
             self._begin_step(request)
@@ -104,6 +108,38 @@ class Episode:
 
     def switch(self, kept: int) -> None:
         """Hand off to Strong, with `kept` of Cheap's steps in the history."""
+        if self.on_switch:
+            self.on_switch(kept)
+        self._switch(kept)
+
+    def catch_up(self, request: Json, primer: int, kept: int | None) -> None:
+        """Join an episode partway. Unless `kept` is known, the rule is asked at each checkpoint."""
+        messages = request["messages"]
+        replies = reply_places(messages)
+        if kept is not None:
+            self._switch(kept)
+        elif self._decide:
+            self._review(messages, replies[primer:], request.get("tools"))
+        self.evidence.primer = min(primer, len(replies))
+        self.steps = len(replies[primer:])
+        self._broken = any(is_broken(messages[i]) for i in replies[primer + self._foreign :])
+
+    def _review(
+        self, messages: Sequence[Message], replies: list[int], tools: list[Json] | None
+    ) -> None:
+        assert self._route
+        proposal = self.mode == "proposal"
+        for before, (start, index) in enumerate(zip([0, *replies], replies, strict=False)):
+            self.evidence.saw_request(messages[start:index])
+            self.evidence.saw_reply(Reply(b"", messages[index]), tools)
+            checkpoint = before + proposal
+            if checkpoint and self._fires(checkpoint):
+                if self._route.permanent:
+                    self.switch(before)
+                    return
+                self._foreign = before + 1
+
+    def _switch(self, kept: int) -> None:
         assert self._route
         self.kept = kept if self.kept is None else self.kept
         if self._route.permanent or self._watch_only:
@@ -124,7 +160,7 @@ class Episode:
 
     def end(self, over: EpisodeOver) -> NoReturn:
         """End the episode. The first cause stays, and every later call raises it again."""
-        self.over = self.over or over
+        self.over = self.over or over.with_traceback(None)  # which would lead back here
         raise EpisodeOver(self.over.ending, self.over.reason, self.over.detail) from None
 
     def _check(self) -> None:

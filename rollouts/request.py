@@ -20,14 +20,14 @@ class Request:
         messages = body.get("messages")
         if not isinstance(messages, list | tuple) or not messages:
             raise TypeError("messages must be a list of one or more OpenAI chat messages")
-        self.parts = list(map(jsontext.dumps, messages))
+        self.encoded: bytes = jsontext.dumps_array(messages)
         if previous and self.extends(previous):
-            self.parts[: len(previous.parts)] = previous.parts
+            repeated, hashed_bytes = previous.parts, len(previous.encoded) - 1
             self._hashed: hashlib._Hash = previous._hashed.copy()
-            self._hashed.update(b",".join([b"", *self.parts[len(previous.parts) :]]))
         else:
-            self._hashed = hashlib.sha256(b"[" + b",".join(self.parts))
-        self.encoded = b"[%b]" % b",".join(self.parts)
+            repeated, hashed_bytes, self._hashed = [], 0, hashlib.sha256()
+        self._hashed.update(self.encoded[hashed_bytes:-1])
+        self.parts: list[bytes] = repeated + jsontext.dumps_each(messages[len(repeated) :])
         if set(map(type, messages)) != {dict}:
             messages = jsontext.loads(self.encoded)
             if not all(isinstance(message, dict) for message in messages):
@@ -43,4 +43,4 @@ class Request:
 
     def extends(self, other: "Request") -> bool:
         """Whether this request's messages begin with all of the other's."""
-        return self.parts[: len(other.parts)] == other.parts
+        return self.encoded.startswith(memoryview(other.encoded)[:-1])

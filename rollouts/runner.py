@@ -176,7 +176,9 @@ async def _judge(agent: Agent, episode: Episode) -> End:
     except (Exception, SystemExit, EpisodeOver, BaseExceptionGroup) as error:
         # Before its first reply, the model cannot be what broke the agent.
         outside = _is_outage(error) or not episode.calls.replies
-        return End("no_outcome", ENVIRONMENT if outside else AGENT_ERROR, _described(error))
+        end = End("no_outcome", ENVIRONMENT if outside else AGENT_ERROR, _described(error))
+        error.__traceback__ = None  # a cycle through a thread's future would keep the history
+        return end
     if (outcome := _outcome(result)) is None:
         detail = f"the agent returned {result!r:.80}; return True, False or an Outcome"
         return End("no_outcome", "agent_result", detail)

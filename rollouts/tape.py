@@ -56,9 +56,12 @@ class Tape:
         self.attempt = attempt
         self._calls = len(stored)
         self._own = recordings(stored)
-        known = [jsontext.dumps(m) for row in stored for m in jsontext.loads(row["new_messages"])]
+        known = jsontext.dumps_each(
+            message for row in stored for message in jsontext.loads(row["new_messages"])
+        )
         self._numbers = {part: number for number, part in enumerate(known)}
         self._known = len(known)
+        self._numbered: tuple[list[bytes], list[int]] = [], []  # the last request, and its runs
         self._params: bytes | None = None
         self.rewind()
 
@@ -154,8 +157,11 @@ class Tape:
     def _number(self, parts: list[bytes]) -> tuple[list[bytes], list[int]]:
         """The messages not stored before, and all of them as runs of their numbers."""
         new: list[bytes] = []
-        runs: list[int] = []
-        for part in parts:
+        before, runs = self._numbered
+        if parts[: len(before)] != before:
+            before, runs = [], []
+        runs = runs.copy()
+        for part in parts[len(before) :]:
             number = self._numbers.setdefault(part, self._known)
             if number == self._known:
                 self._known += 1
@@ -164,4 +170,5 @@ class Tape:
                 runs[-1] += 1
             else:
                 runs += (number, number + 1)
+        self._numbered = parts, runs
         return new, runs

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
@@ -17,6 +18,19 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value, _plain)
     except orjson.JSONEncodeError:
         return orjson.dumps(_lenient(json.dumps(value, default=_plain, ensure_ascii=False)))
+
+
+def dumps_each(values: Iterable[Any]) -> list[bytes]:
+    """Encodings to keep. They are copies, as orjson leaves each in a buffer of 4 kB or more."""
+    return [memoryview(dumps(value)).tobytes() for value in values]
+
+
+def dumps_array(values: Sequence[Any]) -> bytes:
+    """An array of just the bytes that `dumps` gives for each value."""
+    try:
+        return orjson.dumps(values, _plain)
+    except orjson.JSONEncodeError:
+        return b"[%b]" % b",".join(map(dumps, values))
 
 
 def loads(data: bytes | str) -> Any:

@@ -118,3 +118,8 @@ def results_in(messages: Sequence[Message]) -> Sequence[Message]:
 def observation_in(messages: Sequence[Message]) -> str:
     """What a request says came of the previous step."""
     return "\n".join([text_of(message) for message in results_in(messages)])
+
+
+def reply_places(messages: Sequence[Message]) -> list[int]:
+    """The indexes of the assistant's messages."""
+    return [index for index, message in enumerate(messages) if message.get("role") == "assistant"]

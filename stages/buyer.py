@@ -87,7 +87,7 @@ class Buyer:
     async def opened(self) -> AsyncIterator["Buyer"]:
         _allow_many_connections()
         thresholds = gc.get_threshold()
-        gc.set_threshold(20_000, 20, 20)  # the defaults rescan every open history all the time
+        gc.set_threshold(20_000, 3, 3)  # the defaults rescan every open history all the time
         chores = [asyncio.create_task(job()) for job in (self._keep_house, self._heed_brake)]
         try:
             async with self._exits:

@@ -1,61 +1,21 @@
 """The episodes that `serve` follows, and how one that it has not followed is picked up."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from switchpoint.endpoints.client import Client
-from switchpoint.policy.handover import is_broken
 from switchpoint.policy.rules import PolicyRoute
 from switchpoint.rollouts.control import Delegate
 from switchpoint.rollouts.episode import Episode
 from switchpoint.rollouts.gateway.switches import Switches
 from switchpoint.schemas import jsontext
 from switchpoint.schemas.jsontext import Json
-from switchpoint.schemas.messages import Message, observation_in
+from switchpoint.schemas.messages import Message, observation_in, reply_places
 from switchpoint.schemas.policy import Policy
-from switchpoint.schemas.reply import Reply
 from switchpoint.schemas.task import Feature, Task
 
 MEMORY_BYTES = 256 << 20
 _EPISODE_BYTES, _STEP_BYTES = 16 << 10, 1 << 10  # generous, and the features' header included
-
-
-class ServedEpisode(Episode):
-    """An episode that can be joined partway, and that reports its handoff before making it."""
-
-    on_switch: Callable[[int], None] | None = None
-
-    def switch(self, kept: int) -> None:
-        if self.on_switch:
-            self.on_switch(kept)
-        super().switch(kept)
-
-    def catch_up(self, request: Json, primer: int, kept: int | None) -> None:
-        """Take up a history. Unless `kept` is known, the rule is asked at each past checkpoint."""
-        messages = request["messages"]
-        replies = _replies(messages)
-        if kept is not None:
-            super().switch(kept)
-        elif self._decide:
-            self._replay(messages, replies[primer:], request.get("tools"))
-        self.evidence.primer = min(primer, len(replies))
-        self.steps = len(replies[primer:])
-        self._broken = any(is_broken(messages[i]) for i in replies[primer + self._foreign :])
-
-    def _replay(
-        self, messages: Sequence[Message], replies: list[int], tools: list[Json] | None
-    ) -> None:
-        assert self._route
-        proposal = self.mode == "proposal"
-        for before, (start, index) in enumerate(zip([0, *replies], replies, strict=False)):
-            self.evidence.saw_request(messages[start:index])
-            self.evidence.saw_reply(Reply(b"", messages[index]), tools)
-            checkpoint = before + proposal
-            if checkpoint and self._fires(checkpoint):
-                if self._route.permanent:
-                    self.switch(before)
-                    return
-                self._foreign = before + 1
 
 
 class Episodes:
@@ -75,12 +35,12 @@ class Episodes:
         self._delegate = delegate
         self._switches = switches
         self._room = memory
-        self._followed: dict[str, tuple[ServedEpisode, int]] = {}
+        self._followed: dict[str, tuple[Episode, int]] = {}
 
     def __len__(self) -> int:
         return len(self._followed)
 
-    def find(self, name: str | None, features: dict[str, Feature], request: Json) -> ServedEpisode:
+    def find(self, name: str | None, features: dict[str, Feature], request: Json) -> Episode:
         """The episode of this request. One with no name is built from its history, and not kept."""
         messages = request["messages"]
         if name is None:
@@ -96,9 +56,9 @@ class Episodes:
         self._follow(key, episode, messages)
         return episode
 
-    def start(self, name: str, features: dict[str, Feature]) -> ServedEpisode:
+    def start(self, name: str, features: dict[str, Feature]) -> Episode:
         policy = self._policy
-        episode = ServedEpisode(
+        episode = Episode(
             Task(id=name, prompt="", features=features),
             self._clients,
             mode=policy.checkpoint,
@@ -110,7 +70,7 @@ class Episodes:
         episode.max_steps = None  # it scales `pressure`; in production the agent sets the limit
         return episode
 
-    def _join(self, name: str, features: dict[str, Feature], request: Json) -> ServedEpisode:
+    def _join(self, name: str, features: dict[str, Feature], request: Json) -> Episode:
         key = jsontext.digest(name)
         episode = self.start(name, features)
         if self._policy.permanent:
@@ -120,7 +80,7 @@ class Episodes:
         episode.catch_up(request, self._policy.primer, self._switches.kept(key))
         return episode
 
-    def _follow(self, key: str, episode: ServedEpisode, messages: Sequence[Message]) -> None:
+    def _follow(self, key: str, episode: Episode, messages: Sequence[Message]) -> None:
         size = _EPISODE_BYTES + _STEP_BYTES * episode.steps + len(observation_in(messages))
         self._followed[key] = episode, size
         self._room -= size
@@ -128,11 +88,7 @@ class Episodes:
             self._room += self._followed.pop(next(iter(self._followed)))[1]
 
 
-def _replies(messages: Sequence[Message]) -> list[int]:
-    return [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-
-
 def _opening(messages: Sequence[Message], primer: int) -> Sequence[Message]:
     """The messages of the episode's first request."""
-    replies = _replies(messages)
+    replies = reply_places(messages)
     return messages[: replies[primer]] if len(replies) > primer else messages

@@ -32,7 +32,7 @@ def ending_of(run: Run) -> str:
 
 def record(run: Run, arm: str, model: str, tape: Tape) -> Json:
     """Write the run's calls to a tape, and return what they add to its row of `episodes`."""
-    parts = list(map(jsontext.dumps, run.messages))
+    parts = jsontext.dumps_each(run.messages)
     sizes = list(accumulate(map(len, parts), initial=0))
     params = jsontext.dumps({"tools": run.tools} if run.tools else {})
     evidence, used = Evidence(run.max_steps), Used()
