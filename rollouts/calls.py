@@ -42,13 +42,18 @@ class Used:
 
 
 class Calls:
-    def __init__(self, clients: Mapping[str, Client], tape: Tape | None) -> None:
+    """If `strict`, nothing is bought while the tape has replies that nobody has asked for."""
+
+    def __init__(
+        self, clients: Mapping[str, Client], tape: Tape | None, strict: bool = True
+    ) -> None:
         self.tape = tape
         self.used: dict[str, Used] = {}
         self.replies = 0
         self.paid = 0.0
         self.cold = False  # the next Strong call follows a handoff, so deployed it finds no cache
         self._clients = clients
+        self._strict = strict
         self._prompts: dict[str, tuple[Request, int]] = {}  # by role: the most tokens so far
 
     def client(self, role: str) -> Client:
@@ -92,7 +97,8 @@ class Calls:
         assert self.tape
         raw = self.tape.take(role, request)
         # A question that the decision model refused left no recording, yet its episode went on.
-        if raw is None and role != "decider" and not await self.tape.is_played_out():
+        strict = self._strict and role != "decider"
+        if raw is None and strict and not await self.tape.is_played_out():
             detail = "the agent did not repeat its requests, as with timestamps or temporary paths"
             raise EpisodeOver("no_outcome", MISMATCH, detail)
         await asyncio.sleep(0)  # calls that were in flight together must overlap again

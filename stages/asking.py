@@ -51,7 +51,8 @@ def estimate(con: Connection, teacher: Marker, pairs: Sequence[Json]) -> Estimat
 def questions(con: Connection, pairs: Sequence[Json]) -> Iterator[tuple[Json, Question]]:
     for start in range(0, len(pairs), _PAIRS_READ_AT_ONCE):
         batch = pairs[start : start + _PAIRS_READ_AT_ONCE]
-        stored = read_trajectories(con, (p[k] for p in batch for k in ("cheap_key", "strong_key")))
+        keys = (pair[key] for pair in batch for key in ("cheap_key", "strong_key"))
+        stored = read_trajectories(con, keys, (pair["task_id"] for pair in batch))
         for pair in batch:
             both = stored[pair["cheap_key"]], stored[pair["strong_key"]]
             steps = 1 - pair["shift"], pair["checkpoints"] - pair["shift"]

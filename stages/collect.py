@@ -20,7 +20,7 @@ from switchpoint.stages.shards import UNFINISHED
 from switchpoint.stages.task_changes import TaskFile
 from switchpoint.stages.versions import edits, wanted_setup
 from switchpoint.storage.arrow import schema_of
-from switchpoint.storage.database import Connection, fetch, scalar
+from switchpoint.storage.database import END_OF_TIME, Connection, fetch, scalar
 
 log = logging.getLogger("switchpoint")
 
@@ -218,7 +218,7 @@ def _pretend(con: Connection, table: str, rows: pa.Table) -> None:
     con.execute(
         f"""ALTER VIEW stored_{table} RENAME TO present_{table};
         CREATE VIEW stored_{table} AS FROM present_{table} UNION ALL BY NAME
-        SELECT *, TIMESTAMP '9999-01-01' AS stored_at FROM coming_{table}"""
+        SELECT *, {END_OF_TIME} AS stored_at FROM coming_{table}"""
     )
 
 

@@ -8,26 +8,27 @@ from datetime import timedelta
 
 from switchpoint.endpoints.budget import DAY
 from switchpoint.endpoints.client import Client
+from switchpoint.rollouts.calls import Calls
 from switchpoint.rollouts.control import Ask
 from switchpoint.rollouts.job import Job, Shard, Tally
 from switchpoint.rollouts.request import Request
-from switchpoint.rollouts.tape import RESUME_COLUMNS, Tape
+from switchpoint.rollouts.tape import Tape
 from switchpoint.schemas.clock import new_id, now
 from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.errors import Halt
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.reply import Reply
-from switchpoint.schemas.tables.core import CALLS, RUNS
+from switchpoint.schemas.tables.core import RUNS
 from switchpoint.stages.buyer import Buyer
 from switchpoint.stages.prefixes import is_trimmed_fork
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.shards import Jobs, shards
+from switchpoint.stages.tapes import Tapes
 from switchpoint.stages.versions import require_collected
 from switchpoint.storage import journal
 from switchpoint.storage.compaction import compact
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.storage.database import Connection
 from switchpoint.storage.lock import exclusive
-from switchpoint.storage.trajectories import read_calls
 
 SHARD_BUNDLES = 250
 
@@ -70,9 +71,7 @@ class Session:
         self.dispatch: Callable[[Shard], Awaitable[Tally]] = self.run_shard
         self.shard_size = SHARD_BUNDLES
         self.shards_at_once: int | None = None
-        self._asked: dict[str, set[str]] = {}  # by role: keys with calls in the lake or journal
-        self._fresh: set[str] = set()  # those of them that `_con` cannot see yet
-        self._con: Connection | None = None
+        self._tapes = Tapes(project, buyer)
         self._dispatched = 0  # bundles handed to this process's worker
         buyer.on_done = self.progress.advance
 
@@ -186,37 +185,14 @@ class Session:
 
         async def ask(body: Json) -> Reply:
             nonlocal loading
-            loading = loading or asyncio.ensure_future(self._tape(role, key, task_id))
+            loading = loading or asyncio.ensure_future(self._tapes.open(role, key, task_id))
             tape, request = await loading, Request(body)
-            if (raw := tape.take(role, request)) is not None:
-                return client.reread(raw, request.encoded, request.params)
-            if (down := client.down()) and client.strikes[-1].reason != "bad_request":
+            down = None if tape.peek(request) else client.down()
+            if down and client.strikes[-1].reason != "bad_request":
                 raise self.brake.pull(down)
-            return await client.complete(
-                request.encoded,
-                request.params,
-                lambda reply: tape.record(request, reply, client.endpoint.model, 0, False),
-            )
+            return await Calls({role: client}, tape, strict=False).call(role, request, 0, False)
 
         return ask
-
-    async def _tape(self, role: str, key: str, task_id: str | None) -> Tape:
-        if self._con is None or key in self._fresh:
-            self._fresh.clear()
-            await self.flush()
-            self._con = self.project.connect()
-        if role not in self._asked:
-            rows = fetch(self._con, "SELECT DISTINCT key FROM stored_calls WHERE role = ?", [role])
-            self._asked[role] = {row["key"] for row in rows}
-        known = key in self._asked[role]
-        stored = read_calls(self._con, [key], RESUME_COLUMNS).get(key, []) if known else []
-
-        def write(row: Json) -> None:
-            self.journal.write(CALLS, row)
-            self._asked[role].add(key)
-            self._fresh.add(key)
-
-        return Tape(write, key, task_id, self.run_id, stored)
 
 
 @asynccontextmanager

@@ -204,7 +204,8 @@ def _pending(config: Config, con: Connection, limit: int | None) -> list[Json]:
 def _read(con: Connection, pending: list[Json]) -> Iterator[Pending]:
     for start in range(0, len(pending), _TASKS_READ_AT_ONCE):
         batch = pending[start : start + _TASKS_READ_AT_ONCE]
-        stored = read_trajectories(con, (key for task in batch for key in task["keys"]))
+        keys = (key for task in batch for key in task["keys"])
+        stored = read_trajectories(con, keys, (task["task_id"] for task in batch))
         for task in batch:
             yield task["task_id"], [stored[key] for key in task["keys"]]
 

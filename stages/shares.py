@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from switchpoint.endpoints.budget import Purse
 from switchpoint.rollouts.job import Shard, Tally
-from switchpoint.schemas import jsontext
 from switchpoint.schemas.clock import now
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.endpoint import Endpoint
@@ -12,9 +11,7 @@ from switchpoint.schemas.tables.core import HOLDS
 from switchpoint.stages.project import Project
 from switchpoint.stages.session import Session
 from switchpoint.stages.shards import shards
-from switchpoint.storage.database import scalar
-
-_AMONG = """run_id = $run AND key IN (SELECT unnest(from_json($keys, '["VARCHAR"]')))"""
+from switchpoint.storage.database import listed, scalar
 
 
 def rolled(config: Config) -> dict[str, Endpoint]:
@@ -66,13 +63,13 @@ def stored_of(project: Project, shard: Shard, run_id: str, began: float) -> tupl
     """The endings and the spend that the lake has of a shard begun at this Unix time."""
     con, tally = project.connect(), Tally()
     before = {work.key: work.ended for bundle in shard.bundles for work in bundle.works}
-    among = {"run": run_id, "keys": jsontext.dumps(list(before)).decode()}
-    query = f"SELECT key, ended, arm, ending, reason FROM stored_episodes WHERE {_AMONG}"
-    for key, ended, arm, ending, reason in con.execute(query, among).fetchall():
+    among = f"run_id = ? AND key IN {listed(before)}"
+    query = f"SELECT key, ended, arm, ending, reason FROM stored_episodes WHERE {among}"
+    for key, ended, arm, ending, reason in con.execute(query, [run_id]).fetchall():
         tally.endings[arm, ending, reason] += ended >= before[key]
-    since = {"since": datetime.fromtimestamp(began, UTC).replace(tzinfo=None)}
-    query = f"SELECT sum(cost) FROM calls WHERE {_AMONG} AND called_at >= $since"
-    return tally, scalar(con, query, among | since) or 0.0
+    since = datetime.fromtimestamp(began, UTC).replace(tzinfo=None)
+    query = f"SELECT sum(cost) FROM calls WHERE {among} AND called_at >= ?"
+    return tally, scalar(con, query, [run_id, since]) or 0.0
 
 
 def book_unconfirmed(session: Session, amount: float) -> None:
