@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from switchpoint.cli import count
-from switchpoint.commands.collect import report_halt
 from switchpoint.commands.label import describe_estimate
+from switchpoint.spending import add_spending_options, report_halt
 from switchpoint.terminal import cell, emit, say, table
 
 if TYPE_CHECKING:
@@ -27,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--second-opinion", type=count, default=0, metavar="N", help="pay to ask again about N")
     add("--verify", type=count, default=0, metavar="N", help="pay to fork around N windows")
     add("--style", choices=("raw", "trimmed"), default="raw", help="of the forks (default raw)")
-    add("--dry-run", action="store_true", help="estimate calls and cost; buy nothing")
-    add("--limit", type=count, metavar="N", help="pay for at most N windows of each kind now")
-    add("--until", metavar="TIME", help="be done by this local time, such as 07:00")
+    add_spending_options(parser, "calls and cost", "windows of each kind")
 
 
 def main(args: argparse.Namespace) -> int:

@@ -6,28 +6,24 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from switchpoint.cli import count
 from switchpoint.schemas.errors import UserError
+from switchpoint.spending import add_spending_options, spend_and_report
 from switchpoint.terminal import cell, emit, say, table, warn
 
 if TYPE_CHECKING:
-    from switchpoint.schemas.errors import HaltKind
     from switchpoint.stages.collect import Collected
     from switchpoint.stages.project import Project
     from switchpoint.stages.projection import Projection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_spending_options(parser, "calls, cost and hours", "pairs")
     add = parser.add_argument
-    add("--dry-run", action="store_true", help="project calls, cost and hours; buy nothing")
-    add("--limit", type=count, metavar="N", help="work on at most N pairs")
-    add("--until", metavar="TIME", help="be done by this local time, such as 07:00")
     add("--retry", action="store_true", help="also take up episodes that were given up on")
     add("--yes", action="store_true", help="do not ask before paid episodes become stale")
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.flows.spending import exit_status, spend
     from switchpoint.stages.collect import collect
     from switchpoint.stages.project import Project
     from switchpoint.stages.projection import project_collect
@@ -38,10 +34,7 @@ def main(args: argparse.Namespace) -> int:
         warn_of_obstacles(project, without=("teacher", "decider"))
         return 0
     confirm_stale(project, args)
-    result = spend(collect, project, args.until, limit=args.limit, retry=args.retry)
-    emit(args, result, render)
-    report_halt(result.halt, result.halt_kind)
-    return exit_status(result.halt_kind)
+    return spend_and_report(collect, project, args, render, retry=args.retry)
 
 
 def warn_of_obstacles(project: Project, without: tuple[str, ...] = ()) -> None:
@@ -64,11 +57,6 @@ def confirm_stale(project: Project, args: argparse.Namespace) -> None:
         print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise UserError("nothing was bought or changed")
-
-
-def report_halt(halt: str | None, kind: HaltKind | None) -> None:
-    if halt:
-        warn(halt, "note" if kind in ("cap", "until", "signal") else "error")
 
 
 def render(result: Collected) -> None:

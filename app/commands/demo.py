@@ -8,8 +8,9 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from switchpoint.commands import collect, run
+from switchpoint.commands import run
 from switchpoint.schemas.errors import UserError
+from switchpoint.spending import report_halt
 from switchpoint.terminal import print_json, say
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
             print_json({"simulated": True, "config": config, **dict(ran)})
         else:
             _render(ran, config)
-        collect.report_halt(ran.halt, ran.halt_kind)
+        report_halt(ran.halt, ran.halt_kind)
         if args.stay and not ran.halt:
             print("The simulated models stay up until Ctrl-C.", file=sys.stderr)
             sys.stdout.flush()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from switchpoint import terminal
-from switchpoint.cli import count
+from switchpoint.spending import add_spending_options
 
 if TYPE_CHECKING:
     from switchpoint.schemas.evaluation import Evaluated, EvaluationPlan
@@ -13,13 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--dry-run", action="store_true", help="estimate the most that it would buy"
-    )
-    parser.add_argument(
-        "--limit", type=count, metavar="N", help="buy at most N forks and live runs"
-    )
-    parser.add_argument("--until", metavar="HH:MM", help="stop buying at this local time")
+    add_spending_options(parser, "the most that it would buy", "forks and live runs")
     parser.add_argument("--out", type=Path, metavar="FILE", help="also write the policy here")
 
 

@@ -3,8 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from switchpoint.cli import count
-from switchpoint.commands.collect import report_halt
+from switchpoint.spending import add_spending_options, spend_and_report
 from switchpoint.terminal import cell, emit, say, warn
 
 if TYPE_CHECKING:
@@ -13,14 +12,10 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--dry-run", action="store_true", help="estimate calls and cost; buy nothing")
-    add("--limit", type=count, metavar="N", help="ask about at most N pairs")
-    add("--until", metavar="TIME", help="be done by this local time, such as 07:00")
+    add_spending_options(parser, "calls and cost", "pairs")
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.flows.spending import exit_status, spend
     from switchpoint.stages.label import label, plan_label, teacher_of
     from switchpoint.stages.project import Project
 
@@ -29,10 +24,7 @@ def main(args: argparse.Namespace) -> int:
     if args.dry_run:
         emit(args, plan_label(project, limit=args.limit), render_plan)
         return 0
-    result = spend(label, project, args.until, limit=args.limit)
-    emit(args, result, render)
-    report_halt(result.halt, result.halt_kind)
-    return exit_status(result.halt_kind)
+    return spend_and_report(label, project, args, render)
 
 
 def render(result: "Labelled") -> None:

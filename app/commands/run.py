@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from switchpoint.commands import collect
 from switchpoint.schemas.errors import UserError
+from switchpoint.spending import spend_and_report
 from switchpoint.terminal import cell, emit, say, table
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ add_arguments = collect.add_arguments
 
 def main(args: argparse.Namespace) -> int:
     from switchpoint.flows.pipeline import run
-    from switchpoint.flows.spending import exit_status, spend
     from switchpoint.stages.project import Project
 
     project = Project.open(args.config)
@@ -29,10 +29,7 @@ def main(args: argparse.Namespace) -> int:
         return 0
     if project.config.agent:
         collect.confirm_stale(project, args)
-    result = spend(run, project, args.until, limit=args.limit, retry=args.retry)
-    emit(args, result, render)
-    collect.report_halt(result.halt, result.halt_kind)
-    return exit_status(result.halt_kind)
+    return spend_and_report(run, project, args, render, retry=args.retry)
 
 
 def render(ran: Ran) -> None:

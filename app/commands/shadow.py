@@ -3,8 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from switchpoint.cli import count
-from switchpoint.commands.collect import report_halt
+from switchpoint.spending import add_spending_options, spend_and_report
 from switchpoint.terminal import cell, emit, say, table
 
 if TYPE_CHECKING:
@@ -12,14 +11,10 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--dry-run", action="store_true", help="estimate calls and cost; buy nothing")
-    add("--limit", type=count, metavar="N", help="work on at most N tasks")
-    add("--until", metavar="TIME", help="be done by this local time, such as 07:00")
+    add_spending_options(parser, "calls and cost", "tasks")
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.flows.spending import exit_status, spend
     from switchpoint.stages.project import Project
     from switchpoint.stages.shadow import plan_shadow, shadow
 
@@ -28,10 +23,7 @@ def main(args: argparse.Namespace) -> int:
     if args.dry_run:
         emit(args, plan_shadow(project, limit=args.limit), render_plan)
         return 0
-    result = spend(shadow, project, args.until, limit=args.limit)
-    emit(args, result, render)
-    report_halt(result.halt, result.halt_kind)
-    return exit_status(result.halt_kind)
+    return spend_and_report(shadow, project, args, render)
 
 
 def render(result: "Shadowed") -> None:

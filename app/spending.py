@@ -1,0 +1,41 @@
+"""What the commands that spend have in common."""
+
+import argparse
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from switchpoint.cli import count
+from switchpoint.terminal import emit, warn
+
+if TYPE_CHECKING:
+    from switchpoint.schemas.errors import HaltKind
+    from switchpoint.stages.project import Project
+
+
+def add_spending_options(parser: argparse.ArgumentParser, estimate: str, units: str) -> None:
+    """Add --dry-run, which gives the `estimate`; --limit, which counts `units`; and --until."""
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help=f"estimate {estimate}; buy nothing")
+    add("--limit", type=count, metavar="N", help=f"work on at most N {units}")
+    add("--until", metavar="TIME", help="be done by this local time, such as 07:00")
+
+
+def spend_and_report(
+    stage: Callable[..., Awaitable[Any]],
+    project: "Project",
+    args: argparse.Namespace,
+    render: Callable[[Any], None],
+    **options: Any,
+) -> int:
+    """Run the stage as a flow, print its result and why it stopped, and give the exit status."""
+    from switchpoint.flows.spending import exit_status, spend
+
+    result = spend(stage, project, args.until, limit=args.limit, **options)
+    emit(args, result, render)
+    report_halt(result.halt, result.halt_kind)
+    return exit_status(result.halt_kind)
+
+
+def report_halt(halt: str | None, kind: "HaltKind | None") -> None:
+    if halt:
+        warn(halt, "note" if kind in ("cap", "until", "signal") else "error")
