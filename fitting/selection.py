@@ -120,12 +120,18 @@ def merit(results: Results, goal: Goal) -> Floats:
 
 
 def prior_from(train: Board, candidates: Sequence[Candidate], dev_groups: int) -> Prior | None:
+    """What the training split says of each candidate.
+
+    It counts only as far as it measured the handoffs, as a rule seeks out estimates that are high.
+    """
     if not len(train.pairs):
         return None
     board, sample = Board(train.pairs, train.tables), train.pairs.sample
-    gains = sample.mean(over_mix(board.results(board.add(candidates))))
-    trust = sample.groups / (sample.groups + dev_groups + OVERFIT_GROUPS)
-    return Prior(gains, np.full(len(candidates), trust))
+    entered = board.add(candidates)
+    results = board.results(entered)
+    handoffs = np.array([board.handoff_share(index) or 1.0 for index in entered])
+    groups = sample.groups * np.maximum(1 - sample.mean(~results.measured) / handoffs, 0)
+    return Prior(sample.mean(over_mix(results)), groups / (groups + dev_groups + OVERFIT_GROUPS))
 
 
 def ranking(results: Results, candidates: Sequence[Candidate], goal: Goal) -> list[int]:

@@ -22,7 +22,9 @@ from switchpoint.schemas.policy import Candidate, Scored, Tacit
 SHARES = (0.15, 0.3, 0.5, 0.7, 0.85)
 """Of tasks handed off: these settings draw each family's part of the frontier."""
 UNDER_BUDGET = np.array([0.0, 0.8, 1.1, 1.5, 2.5])
-"""Standard errors of a mean cost: selection asks for one, and a fork's cost is only estimated."""
+"""Standard errors of a mean cost, of which selection asks for one."""
+FAR_UNDER_BUDGET = np.union1d(UNDER_BUDGET, [2.0, 3.2, 4.0, 5.0])
+"""For forks, whose cost is only estimated: if it is higher, some setting must still fit."""
 ABOVE_MARGIN = (0, 1, 2, 3, 4, 6)
 """Errors of a difference in success between the training and development splits."""
 
@@ -101,6 +103,7 @@ class Tuner:
         """Thresholds that meet the budget on the development split, by one error or so."""
         pairs, table = self._dev.pairs, self._dev.tables[style or "restart"]
         near = [self._pick(_best_within(budget * part), dials, style) for part in (0.94, 1, 1.04)]
+        comb = UNDER_BUDGET if table.measured.all() else FAR_UNDER_BUDGET
         offers = []
         for index in {pick[0] for pick in near if pick}:
             peak = dials[index].peaks(pairs)
@@ -109,7 +112,7 @@ class Tuner:
             curve, trained = threshold_curve(peak, pairs, table), self._curve(dials[index], style)
             switches = first_reaching(peak, _setting_within(curve, budget))
             error = pairs.sample.error(table.cost[np.arange(len(pairs)), switches])
-            settings = [_setting_within(curve, limit) for limit in budget - UNDER_BUDGET * error]
+            settings = [_setting_within(curve, limit) for limit in budget - comb * error]
             successes = np.interp(settings, trained.setting[::-1], trained.success[::-1])
             offers.append([(s, index, at) for s, at in zip(successes, settings, strict=True)])
         return {max(rivals)[1:] for rivals in zip(*offers, strict=True)}
