@@ -2,8 +2,9 @@
 
 python -m benchmarks.handoff.policies [--worlds paper tax] [--train 8000 300] [--repeats 100]
 
-A baseline gets the best of its candidates on the test split itself, mixed at random if that helps
-it to the selected policy's cost. So margins are, if anything, too small.
+There are three deployments: `default` may neither restart nor defer steps, `restarts` may restart,
+and `all` may do both. A baseline gets the best of its candidates on the test split itself, mixed at
+random if that helps it to the selected policy's cost. So margins are, if anything, too small.
 """
 
 import argparse
@@ -15,12 +16,13 @@ import numpy as np
 
 from benchmarks.handoff.deferral import deferral_points, deferring, expected
 from benchmarks.handoff.oracle import Oracle
-from benchmarks.handoff.trial import Choice, Split, Trial
+from benchmarks.handoff.trial import Split, Trial
 from benchmarks.handoff.worlds import WORLDS, World
-from switchpoint.fitting.board import Results
 from switchpoint.fitting.likelihood import Floats
+from switchpoint.fitting.pairs import Arm
+from switchpoint.fitting.sample import Flags
 from switchpoint.fitting.selection import Goal
-from switchpoint.schemas.policy import Candidate, Scored
+from switchpoint.schemas.policy import Candidate
 
 DEV, TEST = 4000, 20_000
 DISCRETE = ("cheap", "strong", "step", "stall")
@@ -35,75 +37,78 @@ def best_at(points: Floats, cost: float) -> float:
     )
 
 
+class Truth:
+    """Candidates' results on a test split. Step deferral has its exact means on every task."""
+
+    def __init__(self, test: Split, candidates: list[Candidate]) -> None:
+        board, self.candidates = test.truth(), candidates
+        for index in board.add(candidates):
+            if not candidates[index].permanent:
+                cost, success = expected(test.world, deferring(candidates[index].rule))
+                board.record_live(index, np.arange(len(test.pairs)), Arm(success, cost))
+        self.results = board.results(range(len(candidates)))
+        self.success, self.cost = self.results.success.mean(axis=1), self.results.cost.mean(axis=1)
+
+    def against(self, chosen: int, allowed: Flags) -> dict[str, float]:
+        """One candidate against the best of the allowed that cost no more."""
+        results = self.results
+        leads = (
+            results.success[allowed & (self.cost <= self.cost[chosen])] - results.success[chosen]
+        )
+        beyond_noise = leads.mean(axis=1) > 1.96 * results.sample.error(leads) + 1e-9
+        return {
+            "below the best single candidate": 100 * leads.mean(axis=1).max(initial=0),
+            "% of repeats below one beyond noise": 100.0 * beyond_noise.any(),
+        }
+
+
 def one_repeat(world: World, oracle: Oracle, train: int, seed: int) -> tuple[dict[str, float], str]:
     rng = np.random.default_rng(seed)
     trial = Trial(Split(world, train, rng), Split(world, DEV, rng), Goal(world.budget))
-    choice, kept, test = trial.choose(), trial.choose(restarts=False), Split(world, TEST, rng)
-    near = np.abs(choice.dev.cost.mean(axis=1) / world.budget - 1) < 0.1
+    choices = {"default": trial.choose(restarts=False), "restarts": trial.choose()}
+    test, free = Split(world, TEST, rng), choices["restarts"]
+    selected = [*(choice.selected for choice in choices.values()), trial.choose_with_deferral(free)]
+    near = np.abs(free.dev.cost.mean(axis=1) / world.budget - 1) < 0.1
     rivals = [
         c for c, close in zip(trial.candidates, near, strict=True) if close or c.family in DISCRETE
     ]
-    board = test.truth()
-    results = board.results(board.add([choice.selected, kept.selected, *rivals]))
-    success, cost = results.success.mean(axis=1), results.cost.mean(axis=1)
-    figures = {
-        "success": 100 * success[0],
-        "cost": cost[0],
-        "below the best rule": 100 * (oracle.one_style(cost[0]) - success[0]),
-        "below the best rule of any styles": 100 * (oracle.any_style(cost[0]) - success[0]),
-        "below the best rule at the full budget": 100
-        * (oracle.one_style(world.budget) - success[0]),
-        **_against_single_candidates(results),
-        **_fork_costs(choice, ""),
-        "no restarts: success": 100 * success[1],
-        "no restarts: below the best rule": 100 * (oracle.one_style(cost[1], False) - success[1]),
-        **_fork_costs(kept, "no restarts: "),
-    }
-    figures |= _with_deferral(trial, choice, test, oracle)
-    points = np.column_stack([cost, success])[2:]
-    families = {"mix": points[:0], "step deferral": deferral_points(world, trial.model)}
-    labels = np.array([_label(candidate) for candidate in rivals])
-    families |= {
-        label: points[labels == label] for label in set(labels) - {"mix", "cheap", "strong"}
-    }
-    for name, own in families.items():
-        rival = best_at(np.vstack([points[:2], own]), cost[0])
-        figures[f"margin over {name}"] = 100 * (success[0] - rival)
-    return figures, f"{trial.verdict(choice, test).kind}: {_label(choice.selected)}"
+    truth = Truth(test, [*selected, *rivals, *trial.deferrals])
+    permanent = np.array([c.permanent for c in truth.candidates])
+    continues = np.array([c.style != "restart" for c in truth.candidates])
+    deployments = {"default": permanent & continues, "restarts": permanent, "all": permanent | True}
+    figures = {}
+    for place, (name, allowed) in enumerate(deployments.items()):
+        success, cost, restarts = truth.success[place], truth.cost[place], name != "default"
+        found = {
+            "success": 100 * success,
+            "cost": cost,
+            "below the best handoff": 100 * (oracle.one_style(cost, restarts) - success),
+            "below it at the full budget": 100
+            * (oracle.one_style(world.budget, restarts) - success),
+            **truth.against(place, allowed),
+        }
+        if choice := choices.get(name):
+            found["candidates"] = len(choice.dev.cost)
+            found["forks as % of all live"] = 100 * choice.spent / choice.dev.cost.sum()
+        if restarts:
+            found["below a handoff of any style"] = 100 * (oracle.any_style(cost) - success)
+            found["below a rule that lends steps"] = 100 * (oracle.any_control(cost) - success)
+        figures |= {f"{name}: {figure}": value for figure, value in found.items()}
+    figures["all: % of repeats that defer"] = 100.0 * (not selected[2].permanent)
+    for name, points in _baselines(truth, len(selected), trial).items():
+        for place, deployment in enumerate(deployments):
+            margin = truth.success[place] - best_at(points, truth.cost[place])
+            figures[f"{deployment}: margin over {name}"] = 100 * margin
+    return figures, f"{trial.verdict(free, test).kind}: {_label(free.selected)}"
 
 
-def _with_deferral(trial: Trial, choice: Choice, test: Split, oracle: Oracle) -> dict[str, float]:
-    selected = trial.choose_with_deferral(choice)
-    if isinstance(selected.rule, Scored) and not selected.permanent:
-        cost, success = expected(test.world, deferring(selected.rule))
-    else:
-        board = test.truth()
-        results = board.results(board.add([selected]))
-        cost, success = results.cost.mean(), results.success.mean()
-    return {
-        "with deferral: % of repeats selecting it": 100.0 * (not selected.permanent),
-        "with deferral: success": 100 * success,
-        "with deferral: cost": cost,
-        "with deferral: below the best rule": 100 * (oracle.any_control(cost) - success),
-    }
-
-
-def _against_single_candidates(results: Results) -> dict[str, float]:
-    """The first candidate against the best of the others that cost no more."""
-    cost = results.cost.mean(axis=1)
-    leads = results.success[cost <= cost[0]] - results.success[0]
-    beyond_noise = leads.mean(axis=1) > 1.96 * results.sample.error(leads) + 1e-9
-    return {
-        "below the best single candidate": 100 * leads.mean(axis=1).max(),
-        "% of repeats below one beyond noise": 100.0 * beyond_noise.any(),
-    }
-
-
-def _fork_costs(choice: Choice, prefix: str) -> dict[str, float]:
-    return {
-        f"{prefix}candidates": len(choice.dev.cost),
-        f"{prefix}forks as % of all live": 100 * choice.spent / choice.dev.cost.sum(),
-    }
+def _baselines(truth: Truth, first: int, trial: Trial) -> dict[str, Floats]:
+    """Each family's (cost, success) points, after those of Cheap and Strong."""
+    points = np.column_stack([truth.cost, truth.success])[first:]
+    labels = np.array([_label(candidate) for candidate in truth.candidates[first:]])
+    families = {label: points[labels == label] for label in set(labels) - {"cheap", "strong"}}
+    families |= {"mix": points[:0], "deferral": deferral_points(trial.dev.world, trial.model)}
+    return {name: np.vstack([points[:2], own]) for name, own in families.items()}
 
 
 def _label(candidate: Candidate) -> str:
@@ -132,7 +137,7 @@ def main() -> None:
             print(f"\n{name}, {train:,} training tasks, {len(runs)} repeats: mean, error, largest")
             for figure, values in sorted(figures.items()):
                 error = np.std(values) / np.sqrt(len(values))
-                print(f"  {figure:42}{np.mean(values):8.2f}{error:7.2f}{max(values):8.2f}")
+                print(f"  {figure:52}{np.mean(values):8.2f}{error:7.2f}{max(values):8.2f}")
             print("  verdicts and choices:", dict(Counter(said for _, said in runs)), flush=True)
 
 

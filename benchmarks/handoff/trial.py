@@ -133,6 +133,7 @@ class Trial:
         self._estimator = Estimator(pairs, board.tables)
         self._estimator.fill(pairs, board.tables)
         self.candidates = build_candidates(board, self._dev_board(), self.model, goal)
+        self.deferrals = deferrals(pairs, self.model, goal, "raw")
         self._prior = prior_from(board, self.candidates, dev.pairs.sample.groups)
 
     def choose(self, restarts: bool = True) -> Choice:
@@ -156,7 +157,7 @@ class Trial:
     def choose_with_deferral(self, choice: Choice) -> Candidate:
         """The choice when `step_deferral` adds its live runs to the finalists."""
         board, dev, finalists = choice.board, self.dev, list(choice.finalists)
-        for index in board.add(deferrals(self.train.pairs, self.model, self.goal, "raw")):
+        for index in board.add(self.deferrals):
             rule = board.candidates[index].rule
             assert isinstance(rule, Scored)
             success, cost = run_live(dev.world, deferring(rule), dev.kind, dev.rng)
