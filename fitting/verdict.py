@@ -223,7 +223,7 @@ def _asked(interval: Interval, groups: int, room: float) -> Question:
 def _summary(test: Comparison) -> str:
     saved = test.saving.value / (test.strong_cost or 1.0)
     return (
-        f"On {test.tasks:,} test tasks, {test.policy} costs {abs(saved):.0%} "
+        f"On {test.tasks:,} test tasks, the policy costs {abs(saved):.0%} "
         f"{'less' if saved >= 0 else 'more'} than Strong; its success is "
         f"{points(test.versus_strong)} against Strong, and {points(test.versus_mix)} "
         "against a random mix of equal cost."
