@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from switchpoint.cli import count
@@ -25,12 +26,23 @@ def spend_and_report(
     project: "Project",
     args: argparse.Namespace,
     render: Callable[[Any], None],
+    *,
+    idle: bool = False,
     **options: Any,
 ) -> int:
-    """Run the stage as a flow, print its result and why it stopped, and give the exit status."""
-    from switchpoint.flows.spending import exit_status, spend
+    """Run the stage as a flow, print its result and why it stopped, and give the exit status.
 
-    result = spend(stage, project, args.until, limit=args.limit, **options)
+    An `idle` stage, whose plan has nothing to buy, needs no flow. But opening the lake can bring
+    out work that the plan could not see, as from the journal of a run that was killed.
+    """
+    from switchpoint.flows.spending import exit_status, spend, without_flow
+    from switchpoint.flows.stopping import deadline
+
+    if args.until:
+        deadline(args.until, datetime.now(UTC))  # a wrong one is refused on an idle day too
+    result = without_flow(stage, project, limit=0, **options) if idle else None
+    if result is None or result.pending:
+        result = spend(stage, project, args.until, limit=args.limit, **options)
     emit(args, result, render)
     report_halt(result.halt, result.halt_kind)
     return exit_status(result.halt_kind)

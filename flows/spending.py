@@ -14,6 +14,7 @@ from switchpoint.flows.backend import prefect_api
 from switchpoint.flows.stopping import Stopper, deadline
 from switchpoint.schemas.errors import HaltKind
 from switchpoint.stages.project import Project, ProjectLike
+from switchpoint.stages.session import open_session
 from switchpoint.storage.lock import exclusive
 
 Result = TypeVar("Result")
@@ -34,17 +35,33 @@ def spend(
     if project.lake.exists():
         with exclusive(project.lake):  # an overlapping run need not start Prefect to find out
             pass
-    name = stage.__name__.strip("_").replace("_", "-")
     # What an agent prints must not end up inside a command's JSON.
     with prefect_api(project.config.root), redirect_stdout(sys.stderr):
         from switchpoint.flows.supervision import as_flow
 
-        return _complete(as_flow(name, partial(stage, **options), project, stopper), stopper)
+        work = as_flow(_name_of(stage), partial(stage, **options), project, stopper)
+        return _complete(work, stopper)
+
+
+def without_flow(
+    stage: Callable[..., Awaitable[Result]], project: Project, **options: Any
+) -> Result:
+    """Run a stage that has nothing to buy, which is far quicker than starting Prefect."""
+
+    async def work() -> Result:
+        async with open_session(project, _name_of(stage)) as session:
+            return await stage(session, **options)
+
+    return asyncio.run(work())
 
 
 def exit_status(halt: HaltKind | None) -> int:
     """A stop at the cap or at --until was asked for in advance, so it is no failure."""
     return 0 if halt in (None, "cap", "until") else 130 if halt == "signal" else 1
+
+
+def _name_of(stage: Callable[..., object]) -> str:
+    return stage.__name__.strip("_").replace("_", "-")
 
 
 def _complete(work: Coroutine[Any, Any, Result], stopper: Stopper) -> Result:

@@ -27,7 +27,6 @@ class Call:
     authorization: str | None
     status: int | None = None
     input_tokens: int = 0
-    output_tokens: int = 0
 
 
 @dataclass
@@ -123,4 +122,3 @@ def _bill(call: Call, status: int, body: Json) -> None:
     usage = body.get("usage") or {}
     call.status = status
     call.input_tokens = usage.get("prompt_tokens", 0)
-    call.output_tokens = usage.get("completion_tokens", 0)

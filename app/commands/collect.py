@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.stages.collect import collect
+    from switchpoint.stages.collect import collect, plan_collect
     from switchpoint.stages.project import Project
     from switchpoint.stages.projection import project_collect
 
@@ -34,7 +34,8 @@ def main(args: argparse.Namespace) -> int:
         warn_of_obstacles(project, without=("teacher", "decider"))
         return 0
     confirm_stale(project, args)
-    return spend_and_report(collect, project, args, render, retry=args.retry)
+    idle = not plan_collect(project, limit=1, retry=args.retry).pairs
+    return spend_and_report(collect, project, args, render, idle=idle, retry=args.retry)
 
 
 def warn_of_obstacles(project: Project, without: tuple[str, ...] = ()) -> None:

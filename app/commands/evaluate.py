@@ -41,21 +41,13 @@ def render(result: "Evaluated") -> None:
 
 
 def _evaluate(project: "Project", limit: int | None, until: str | None) -> "Evaluated":
-    """Where nothing can be bought there is no flow to run, which saves starting Prefect."""
-    import asyncio
-
-    from switchpoint.flows.spending import spend
+    from switchpoint.flows.spending import spend, without_flow
     from switchpoint.stages.evaluate import can_run, evaluate
-    from switchpoint.stages.session import open_session
-
-    async def without_flow() -> "Evaluated":
-        async with open_session(project, "evaluate") as session:
-            return await evaluate(session)
 
     setup = project.setup()
     if setup.cheap_version and can_run(project, setup):
         return spend(evaluate, project, until, limit=limit)
-    return asyncio.run(without_flow())
+    return without_flow(evaluate, project)
 
 
 def render_plan(plan: "EvaluationPlan") -> None:

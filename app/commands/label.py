@@ -24,7 +24,8 @@ def main(args: argparse.Namespace) -> int:
     if args.dry_run:
         emit(args, plan_label(project, limit=args.limit), render_plan)
         return 0
-    return spend_and_report(label, project, args, render)
+    plan = plan_label(project, limit=1)
+    return spend_and_report(label, project, args, render, idle=not (plan.pairs or plan.stale))
 
 
 def render(result: "Labelled") -> None:

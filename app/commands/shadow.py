@@ -23,7 +23,8 @@ def main(args: argparse.Namespace) -> int:
     if args.dry_run:
         emit(args, plan_shadow(project, limit=args.limit), render_plan)
         return 0
-    return spend_and_report(shadow, project, args, render)
+    idle = not plan_shadow(project, limit=1).tasks
+    return spend_and_report(shadow, project, args, render, idle=idle)
 
 
 def render(result: "Shadowed") -> None:

@@ -111,7 +111,8 @@ def test_with_prefects_database_destroyed_a_second_run_buys_nothing(night, tmp_p
     tasks = (copy / "tasks.jsonl").read_text().splitlines(keepends=True)
     (copy / "tasks.jsonl").write_text("".join(task for task in tasks if "P0003" not in task))
     bought = len(night.others.ledger), sum(call.status == 200 for call in night.strong.ledger)
-    status, out, err = finished(copy / "switchpoint.toml", "collect", "--json", **KEYS)
-    assert (status, err) == (0, "")
-    assert sum(json.loads(out)["ab"].values()) == 11
+    program = "import switchpoint; print(sum(switchpoint.collect().ab.values()))"  # always a flow
+    command, env = [sys.executable, "-c", program], environment(**KEYS)
+    done = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "11\n", "")
     assert (len(night.others.ledger), sum(c.status == 200 for c in night.strong.ledger)) == bought
