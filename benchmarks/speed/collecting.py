@@ -1,7 +1,6 @@
 """`switchpoint collect` beside its peers: client CPU a step, throughput, memory and bytes."""
 
 import json
-import random
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from measure import Measured, measure
+from ordering import simulate, varied
 
 from switchpoint.agents.simulated.project import write_files
 from switchpoint.terminal import table
@@ -133,29 +133,30 @@ class Bench:
         table(columns, rows, "Client CPU a step beyond start-up, ms")
 
     def throughput(self) -> None:
-        draw = random.Random(1).lognormvariate
-        varied = [n for _ in range(2048) for n in [min(1 + int(draw(1.8, 1)), 100)] * 2]
-        cases = {
-            "1,024 at once": Work([10] * 6144, 1024, latency=0.2),
-            "256 at once": Work([10] * 2048, latency=0.2),
-            "256 at once, 1 to 100 steps": Work(varied, latency=0.2),
-        }
+        """`ideal` is the whole run of a client with no overhead that is blind to the lengths."""
+        uneven = [n for n in varied(20_480) for _ in range(2)]
+        cases = [  # with the episodes that the plain loop gets
+            ("1,024 at once", Work([10] * 6144, 1024, latency=0.2), 2048),
+            ("256 at once", Work([10] * 2048, latency=0.2), 2048),
+            ("256 at once, 1 to 100 steps", Work(uneven[:4096], latency=0.2), 4096),
+            ("the same, ten times the tasks", Work(uneven, latency=0.2), 0),
+        ]
         rows = []
-        for name, work in cases.items():
-            for who in ("switchpoint", "plain"):
-                fewer = who == "plain" and work.concurrency > 256
-                times = self.run(
-                    who, replace(work, lengths=work.lengths[:2048]) if fewer else work
-                ).times
-                whole = len(times) / (times[-1] - times[0] + work.latency)
-                steady = times[len(times) // 10 : len(times) * 7 // 10]
-                rate, allowed = (
-                    len(steady) / (steady[-1] - steady[0]),
-                    work.concurrency / work.latency,
-                )
-                rows.append([name, who, rate, rate / allowed, whole, whole / allowed])
-        columns = ["work", "client", "steady", "of allowed", "whole run", "of allowed"]
+        for name, work, plain in cases:
+            rows.append([name, "switchpoint", *self.rates("switchpoint", work)])
+            if plain and "plain" in self.clients:
+                fewer = replace(work, lengths=work.lengths[:plain])
+                rows.append([name, "plain", *self.rates("plain", fewer)])
+        columns = ["work", "client", "steady", "of allowed", "whole run", "of allowed", "ideal"]
         table(columns, rows, "Steps a second at 200 ms of latency")
+
+    def rates(self, who: str, work: Work) -> list[float]:
+        times = self.run(who, work).times
+        whole = len(times) / (times[-1] - times[0] + work.latency)
+        steady = times[len(times) // 10 : len(times) * 7 // 10]
+        rate, allowed = len(steady) / (steady[-1] - steady[0]), work.concurrency / work.latency
+        ideal, _ = simulate(work.lengths[::2], work.lengths[1::2], work.concurrency // 2)
+        return [rate, rate / allowed, whole, whole / allowed, ideal]
 
     def growth(self) -> None:
         works = [Work([10] * n) for n in (4000, 40_000)] + [Work([n] * 256) for n in (20, 200)]
