@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.stats import binomtest
 
 from switchpoint.fitting.likelihood import Floats, Records, log_likelihood
+from switchpoint.fitting.sample import wilson
 from switchpoint.fitting.tacit import fit_tacit
+from switchpoint.fitting.threads import one_blas_thread
 
 FOLDS = 5
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
@@ -66,7 +67,7 @@ def calibration(predicted: Floats, observed: Floats) -> list[Band]:
 
 def _band(predicted: Floats, observed: Floats) -> Band:
     tasks, rate = len(observed), float(observed.mean())
-    low, high = binomtest(round(rate * tasks), tasks).proportion_ci(method="wilson")
+    low, high = wilson(round(rate * tasks), tasks)
     return Band(float(predicted.mean()), rate, min(low, rate), max(high, rate), tasks)
 
 
@@ -91,6 +92,7 @@ class LearningCurve:
         return "flat" if abs(self.gain) + margin < 2 * SMALL_GAIN else "unclear"
 
 
+@one_blas_thread()
 def learning_curve(records: Records, penalty: float = 1.0) -> LearningCurve | None:
     """Cross-validated by cluster, doubling the training data. None with too few records."""
     cluster = np.unique(records.cluster, return_inverse=True)[1]

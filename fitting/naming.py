@@ -7,14 +7,22 @@ import numpy as np
 
 from switchpoint.fitting.likelihood import Floats, Parameters, Records
 from switchpoint.fitting.tacit import fit_tacit
-from switchpoint.policy.features import Features, encode
+from switchpoint.policy.features import Features, Value, encode
 from switchpoint.schemas.model import INTERCEPT, KINDS, Column, Model, StandardErrors
 
 
 def design(columns: Sequence[Column], tasks: Sequence[Features]) -> Floats:
-    """x for each task: (tasks, columns)."""
-    rows = [encode(columns, features) for features in tasks]
-    return np.array(rows, dtype=float).reshape(len(tasks), len(columns))
+    """x for each task: (tasks, columns). Each distinct value is encoded once."""
+    x = np.empty((len(tasks), len(columns)))
+    for feature in {column.feature for column in columns}:
+        places = [place for place, column in enumerate(columns) if column.feature == feature]
+        own = [columns[place] for place in places]
+        seen: dict[tuple[type, Value], int] = {}  # with its type, as True equals 1.0
+        values = (task.get(feature) for task in tasks)
+        codes = [seen.setdefault((type(value), value), len(seen)) for value in values]
+        encoded = [encode(own, {feature: value}) for _, value in seen]
+        x[:, places] = np.reshape(encoded, (len(seen), len(own)))[codes]
+    return x
 
 
 def parameters_of(model: Model) -> Parameters:

@@ -88,3 +88,9 @@ class Sample:
         unseen = 3 / self.groups
         low, high = min(rate.low, rate.value - unseen), max(rate.high, rate.value + unseen)
         return Interval(value=rate.value, low=max(low, lowest), high=min(high, 1.0))
+
+
+def wilson(hits: int, n: int, z: float = 1.959963984540054) -> tuple[float, float]:
+    """A rate's 95% Wilson interval. Written out, as scipy.stats takes a second to import."""
+    centre, half = hits + z**2 / 2, z * math.sqrt(hits * (n - hits) / n + z**2 / 4)
+    return max((centre - half) / (n + z**2), 0.0), min((centre + half) / (n + z**2), 1.0)

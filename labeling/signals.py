@@ -2,7 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+
+from switchpoint.storage.database import Connection, listed, scalar
 
 ELAPSED, UNCERTAINTY = "elapsed", "uncertainty"
 MOSTLY = 0.5
@@ -15,19 +19,26 @@ def main_scope(episodes: pl.DataFrame) -> str | None:
     return min(scopes.mode().to_list(), default=None)
 
 
+def read(con: Connection, keys: pl.Series) -> pl.DataFrame:
+    """A row (row, logprob_scope, signals) for each of Cheap's episodes, in no particular order.
+
+    `row` is its place in `keys`. Signals are most of an episode, so no join or sort carries them.
+    """
+    proposal = scalar(con, "SELECT checkpoint FROM setup") == "proposal"
+    column = "proposal_signals" if proposal else "after_action_signals"
+    query = f"SELECT key, logprob_scope, {column} FROM all_episodes WHERE key IN {listed(keys)}"
+    found = pl.DataFrame(con.sql(query).to_arrow_table()).rename({column: "signals"})
+    places = keys.to_frame("key").with_row_index("row")
+    rows = found.select("key").join(places, "key", "left", maintain_order="left")["row"]
+    return found.drop("key").with_columns(rows)
+
+
 def by_diagnostic(episodes: pl.DataFrame, scope: str | None) -> pl.DataFrame:
-    """A row (row, name, values) for each episode and diagnostic, from `signals`.
+    """A row (row, name, values) for each diagnostic of the episodes that `read` gave.
 
     Scopes are never pooled: uncertainty measured on other tokens than `scope` is missing.
     """
-    long = (
-        episodes.lazy()
-        .select("logprob_scope", "signals")
-        .with_row_index("row")
-        .explode("signals")
-        .unnest("signals")
-        .drop_nulls("name")
-    )
+    long = episodes.lazy().explode("signals").unnest("signals").drop_nulls("name")
     foreign = (pl.col("name") == UNCERTAINTY) & (
         pl.col("logprob_scope") != pl.lit(scope, pl.String)
     )
@@ -72,6 +83,19 @@ def accumulate(signals: pl.DataFrame, episodes: int, names: Sequence[str]) -> pl
         own = signals.filter(pl.col("name") == name).select("row", sums)
         columns.append(rows.join(own, "row", "left", maintain_order="left")["values"].alias(name))
     return pl.DataFrame(columns)
+
+
+def stacked(sums: pl.DataFrame, checkpoints: pl.Series) -> list[NDArray[np.float64]]:
+    """What `accumulate` gave, as an array (checkpoints, diagnostics) an episode."""
+    lengths = checkpoints.to_numpy().astype(np.intp)
+    starts, table = np.cumsum(lengths) - lengths, np.zeros((lengths.sum(), sums.width))
+    for place, column in enumerate(sums):
+        sizes = column.list.len().fill_null(0).to_numpy().astype(np.intp)
+        rows = np.repeat(np.arange(len(sizes)), sizes)
+        at = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[rows]
+        values, inside = column.filter(sizes > 0).explode().to_numpy(), at < lengths[rows]
+        table[(starts[rows] + at)[inside], place] = values[inside]
+    return np.split(table, starts[1:])
 
 
 def risk_at(sums: pl.Expr, checkpoint: pl.Expr) -> pl.Expr:

@@ -14,7 +14,7 @@ from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.tables.core import OUTCOME_CORRECTIONS
 from switchpoint.schemas.tables.labels import WINDOW_CORRECTIONS
 from switchpoint.stages.project import Project, ProjectLike
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.storage.database import Connection, fetch, listed
 from switchpoint.storage.export import inert
 from switchpoint.storage.rows import row_error
 
@@ -23,6 +23,7 @@ SELECT e.task_id, e.repeat, e.arm, e.key, e.split, e.checkpoints, e.success, e.c
     e.ending, stored.ending AS stored_ending, stored.reason AS stored_reason
 FROM episodes e JOIN all_episodes stored USING (key) WHERE e.arm IN ('cheap', 'strong')
 """
+_WINDOWS = "SELECT cheap_key, a, b, status, source, reason FROM windows"
 _ERRORS_SHOWN = 10
 
 
@@ -44,7 +45,7 @@ def correct(
     project = Project.open(config)
     wanted, place = _numbered(corrections)
     project.sync()
-    book = _Book(project, author)
+    book = _Book(project, author, {correction.task_id for _, correction in wanted})
     errors = {}
     # Outcomes go first, as they decide which pairs have a window at all.
     for line, correction in sorted(wanted, key=lambda item: item[1].arm is None):
@@ -75,11 +76,15 @@ def history(config: ProjectLike = None, task_id: str | None = None) -> list[Json
 
 def unknown_task(con: Connection, task_id: str) -> str:
     """Why the lake has nothing of this task, for an error message."""
-    known = [name for (name,) in con.execute("SELECT task_id FROM tasks").fetchall()]
+    known = _task_ids(con)
     if task_id in known:
         return f"task {task_id!r} has no episode yet"
     close = difflib.get_close_matches(task_id[:200], known[:20_000], n=1, cutoff=0.8)
     return f"the lake has no task {task_id!r:.200}" + "".join(f"; did you mean {c}?" for c in close)
+
+
+def _task_ids(con: Connection) -> list[str]:
+    return [name for (name,) in con.execute("SELECT task_id FROM tasks").fetchall()]
 
 
 def _numbered(
@@ -88,24 +93,25 @@ def _numbered(
     if isinstance(corrections, str | Path):
         path = Path(corrections)
         return read_corrections(path), lambda line, cause: row_error(path, line, cause)
-    listed = [corrections] if isinstance(corrections, Correction) else corrections
-    return list(enumerate(listed)), lambda line, cause: cause
+    given = [corrections] if isinstance(corrections, Correction) else corrections
+    return list(enumerate(given)), lambda line, cause: cause
 
 
 class _Book:
-    """The lake's pairs, as the corrections entered so far leave them."""
+    """The pairs of the `named` tasks, as the corrections entered so far leave them."""
 
-    def __init__(self, project: Project, author: str | None) -> None:
+    def __init__(self, project: Project, author: str | None, named: set[str]) -> None:
         self.con, self.author = project.connect(), author or _login()
         self.mode = project.setup(self.con).checkpoint
         self.pairs: dict[str, dict[int, dict[str, Json]]] = {}
-        for row in fetch(self.con, _EPISODES):
+        # An exported id that looks like a formula comes back with its apostrophe.
+        tasks = listed(t for t in _task_ids(self.con) if t in named or inert(t) in named)
+        for row in fetch(self.con, f"{_EPISODES} AND e.task_id IN {tasks}"):
             self.pairs.setdefault(row["task_id"], {}).setdefault(row["repeat"], {})[row["arm"]] = (
                 row
             )
-        # An exported id that looks like a formula comes back with its apostrophe.
         self.ids = {inert(name): name for name in self.pairs} | {name: name for name in self.pairs}
-        windows = fetch(self.con, "SELECT cheap_key, a, b, status, source, reason FROM windows")
+        windows = fetch(self.con, f"{_WINDOWS} WHERE task_id IN {tasks}")
         self.windows = {row["cheap_key"]: row for row in windows}
         self.entered: dict[tuple[str, int, str | None], Correction] = {}
         self.stored: list[Correction] = []

@@ -88,11 +88,14 @@ def drift(con: Connection) -> list[Drift]:
     return found
 
 
-def notices(con: Connection, run_id: str) -> list[str]:
-    """What the user should hear about this run's replies, each with what to do."""
+def notices(con: Connection, run_id: str, arms: list[Drift] | None = None) -> list[str]:
+    """What the user should hear about this run's replies, each with what to do.
+
+    `arms` is the lake's `drift`, if the caller has it already.
+    """
     drifted = [
         f"drift: {arm}; if its model changed, give it a new `revision` to collect afresh"
-        for arm in drift(con)
+        for arm in (drift(con) if arms is None else arms)
         if arm.p_value < DRIFT_LEVEL
     ]
     return [*_served(con, run_id), *_replies(con, run_id), *drifted]

@@ -5,17 +5,15 @@ from dataclasses import replace
 from switchpoint.policy.handover import hand_over
 from switchpoint.rollouts.job import Job, Work
 from switchpoint.rollouts.tape import REPLAY_COLUMNS, recordings
-from switchpoint.schemas import jsontext
 from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.setup import Setup
 from switchpoint.schemas.trajectory import Trajectory
-from switchpoint.storage.database import Connection
+from switchpoint.storage.database import Connection, listed
 from switchpoint.storage.trajectories import read_calls, read_trajectories
 
 _ENDED = """
 SELECT key, coalesce(primer, 0) FROM stored_episodes
-WHERE (arm = 'cheap' OR ending <> 'no_outcome')
-  AND key IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
+WHERE (arm = 'cheap' OR ending <> 'no_outcome') AND key IN {keys} AND task_id IN {tasks}
 """
 
 
@@ -27,7 +25,8 @@ def lend(con: Connection, setup: Setup, strong: Endpoint, forks: list[Work]) -> 
     """Give each fork Cheap's prefix and, where it would ask Strong the same, its twin's replies."""
     parents = {work.key: Job(work.job.task, "cheap", work.job.repeat).key(setup) for work in forks}
     twins = _twins(con, setup, strong, forks, parents)
-    stored = read_calls(con, [*parents.values(), *twins.values()], REPLAY_COLUMNS)
+    tasks = (work.job.task.id for work in forks)
+    stored = read_calls(con, [*parents.values(), *twins.values()], REPLAY_COLUMNS, tasks)
     for work in forks:
         kept = work.job.kept or 0
         proposal = kept + 1 if setup.checkpoint == "proposal" else None
@@ -51,9 +50,9 @@ def _twins(
     if not others:
         return {}
     twins = {key: job.key(setup) for key, job in others.items()}
-    wanted = jsontext.dumps([*twins.values(), *parents.values()]).decode()
-    primers = dict(con.execute(_ENDED, [wanted]).fetchall())
-    played = read_trajectories(con, (twin for twin in twins.values() if twin in primers))
+    keys, tasks = [*twins.values(), *parents.values()], [job.task.id for job in others.values()]
+    primers = dict(con.execute(_ENDED.format(keys=listed(keys), tasks=listed(tasks))).fetchall())
+    played = read_trajectories(con, (twin for twin in twins.values() if twin in primers), tasks)
     return {
         key: twin
         for key, twin in twins.items()

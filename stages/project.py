@@ -12,7 +12,7 @@ from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.setup import TASK_FILE, Setup
 from switchpoint.schemas.tables.core import PRICES, SETUPS, TASKS
 from switchpoint.storage import database
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.storage.database import END_OF_TIME, Connection, fetch
 from switchpoint.storage.lake import Lake
 
 ProjectLike: TypeAlias = "Project | str | os.PathLike[str] | None"
@@ -62,7 +62,7 @@ class Project:
         """Keep prices in the lake, for other DuckDB clients and for when a model is replaced."""
         stored = fetch(
             con or self.connect(),
-            "SELECT * EXCLUDE (stored_at) FROM stored_prices WHERE year(stored_at) < 9999 "
+            f"SELECT * EXCLUDE (stored_at) FROM stored_prices WHERE stored_at < {END_OF_TIME} "
             "QUALIFY row_number() OVER (PARTITION BY role, model ORDER BY stored_at DESC) = 1",
         )
         priced = (endpoints or self.config.endpoints).items()

@@ -14,15 +14,15 @@ from switchpoint.schemas.training import Manifest, Recipe
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.training_set import TrainingSet, assemble, recipe_of
 from switchpoint.storage import snapshots
-from switchpoint.storage.database import fetch
+from switchpoint.storage.database import END_OF_TIME, fetch
 from switchpoint.storage.export import export
 
 log = logging.getLogger("switchpoint")
 
 # A run that was killed has no end, so it lasts until the next one starts.
-_RUN_ENDS = """
+_RUN_ENDS = f"""
     SELECT run_id, coalesce(
-        ended_at, lead(started_at) OVER (ORDER BY started_at), TIMESTAMP '9999-01-01'
+        ended_at, lead(started_at) OVER (ORDER BY started_at), {END_OF_TIME}
     ) AS ended_at
     FROM runs QUALIFY starts_with(run_id, ?)
 """

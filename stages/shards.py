@@ -5,12 +5,12 @@ from itertools import count, islice
 
 from switchpoint.rollouts.job import Bundle, Job, Shard, Work
 from switchpoint.rollouts.tape import RESUME_COLUMNS
-from switchpoint.schemas import jsontext
 from switchpoint.schemas.endpoint import Endpoint
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.setup import Setup
+from switchpoint.schemas.task import Task
 from switchpoint.stages.prefixes import lend
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.storage.database import Connection, fetch, listed
 from switchpoint.storage.trajectories import read_calls
 
 Jobs = Iterable[Job | Sequence[Job]]  # a sequence is a bundle
@@ -22,6 +22,11 @@ UNION ALL
 SELECT DISTINCT key, task_id, 0, NULL FROM stored_calls ANTI JOIN stored_episodes USING (key)
 WHERE is_step OR role <> 'teacher'
 """
+
+
+def tasks_by_id(con: Connection, ids: Iterable[str]) -> dict[str, Task]:
+    rows = fetch(con, f"FROM tasks WHERE task_id IN {listed(ids)}")
+    return {row["task_id"]: Task.from_row(row) for row in rows}
 
 
 def shards(
@@ -53,9 +58,8 @@ def shards(
 
 
 def _settled(con: Connection, keys: list[str]) -> set[str]:
-    query = """SELECT key FROM episode_states
-        WHERE (finished OR given_up) AND key IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
-    return {row["key"] for row in fetch(con, query, [jsontext.dumps(keys).decode()])}
+    query = f"SELECT key FROM episode_states WHERE (finished OR given_up) AND key IN {listed(keys)}"
+    return {row["key"] for row in fetch(con, query)}
 
 
 def _unseen(works: list[Work], seen: set[str]) -> Iterator[Work]:
@@ -72,7 +76,8 @@ def _begun(works: list[Work], unfinished: dict[str, Json]) -> bool:
 
 def _add_history(con: Connection, works: list[Work], unfinished: dict[str, Json]) -> None:
     begun = [work for work in works if work.key in unfinished]
-    stored = read_calls(con, (work.key for work in begun), RESUME_COLUMNS)
+    tasks = (work.job.task.id for work in begun)
+    stored = read_calls(con, (work.key for work in begun), RESUME_COLUMNS, tasks)
     for work in begun:
         work.ended, work.last_reason = unfinished[work.key]["ended"], unfinished[work.key]["reason"]
         work.stored = stored.get(work.key, [])

@@ -74,7 +74,7 @@ def show(task_id: str, config: ProjectLike = None, *, repeat: int | None = None)
         raise UserError(f"task {task_id!r} has the repeats {repeats}, so not {repeat}")
     windows = {row.pop("repeat"): row for row in fetch(con, _WINDOWS, [task_id])}
     weights = dict(con.execute("SELECT diagnostic, w FROM weights").fetchall())
-    stored = read_trajectories(con, (e["key"] for e in episodes if e["arm"] != "fork"))
+    stored = read_trajectories(con, (e["key"] for e in episodes if e["arm"] != "fork"), [task_id])
     pairs = [
         _pair([e for e in episodes if e["repeat"] == each], windows.get(each), stored, weights)
         for each in (repeats if repeat is None else [repeat])

@@ -138,7 +138,7 @@ def status(config: ProjectLike = None) -> Status:
     ab = {name: counts.get(name, 0) for name in AB_MEANINGS}
     runs = _runs(project, con)
     windows, unlabelled = con.execute(_WINDOWS).fetchall()[0]
-    bought = scalar(con, _LAST_TO_BUY)
+    bought, arms = scalar(con, _LAST_TO_BUY), drift(con)
     found = Status(
         last_run=next(iter(runs), None),
         last_good_run=next((run for run in runs if run.status in GOOD_ENDINGS), None),
@@ -153,8 +153,8 @@ def status(config: ProjectLike = None) -> Status:
         unlabelled=unlabelled,
         spend=spend_by_role(con),
         cap=project.config.budget.per_day,
-        drift=drift(con),
-        notices=problems + (notices(con, bought) if bought else []),
+        drift=arms,
+        notices=problems + (notices(con, bought, arms) if bought else []),
     )
     found.next_steps = _next_steps(project, found, imported)
     return found

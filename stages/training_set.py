@@ -23,7 +23,7 @@ _PAIRS = """
     SELECT
         p.task_id, p.repeat, p.split, p.ab, p.cheap_key, p.strong_key,
         coalesce(t."group", p.task_id) AS cluster, t.features,
-        e.checkpoints AS c, e.signals, e.logprob_scope,
+        e.checkpoints AS c, e.logprob_scope,
         w.a, w.b, w.status, w.source,
         (SELECT {where} FROM (SELECT
             p.task_id, p.repeat, p.ab, t.prompt, t."group", t.features, t.data, e.steps,
@@ -59,7 +59,7 @@ def assemble(con: Connection, recipe: Recipe) -> TrainingSet:
     complete = read_pairs(con, "train", versions["teacher_version"], recipe.where)
     pairs = complete.filter("wanted")
     scope = signals.main_scope(pairs)
-    series = signals.by_diagnostic(pairs, scope)
+    series = signals.by_diagnostic(signals.read(con, pairs["cheap_key"]), scope)
     names, left_out = signals.review(series, pairs["c"], recipe.diagnostics)
     tasks = [jsontext.loads(text) for text in pairs["features"]]
     features = sorted({name for task in tasks for name in task})
@@ -90,7 +90,7 @@ def assemble(con: Connection, recipe: Recipe) -> TrainingSet:
 def read_pairs(
     con: Connection, split: str | None, teacher_version: str | None, where: str | None = None
 ) -> pl.DataFrame:
-    """A split's pairs with Cheap's signals and their windows; `wanted` says if `where` holds."""
+    """A split's pairs with their windows; `wanted` says if `where` holds."""
     try:
         condition = duckdb.SQLExpression(where or "true")
         query = _PAIRS.format(where=condition)

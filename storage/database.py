@@ -1,11 +1,12 @@
 """In-memory DuckDB over a lake. A reader takes no lock, so it never blocks a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 import duckdb
 
+from switchpoint.schemas import jsontext
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.tables.core import PRICES
@@ -14,6 +15,9 @@ from switchpoint.storage.lake import Lake
 
 Connection = duckdb.DuckDBPyConnection
 
+END_OF_TIME = "TIMESTAMP '9999-01-01'"
+"""As `stored_at`, it marks a row that only one connection sees, and that outranks the lake's."""
+
 
 def connect(lake: Lake, as_of: datetime | None = None, prices: Sequence[Json] = ()) -> Connection:
     """The views over what the lake holds now, or held at `as_of`. `prices` override its own."""
@@ -21,6 +25,7 @@ def connect(lake: Lake, as_of: datetime | None = None, prices: Sequence[Json] = 
         config={
             "autoinstall_known_extensions": False,  # it would download them
             "temp_directory": str(lake.work / "spill"),
+            "dynamic_or_filter_threshold": 2048,  # a `listed` set this long still skips row groups
         }
     )
     con.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
@@ -39,7 +44,13 @@ def connect(lake: Lake, as_of: datetime | None = None, prices: Sequence[Json] = 
 def _price_row(row: Json) -> str:
     values = ("NULL" if row[n] is None else catalog.literal(str(row[n])) for n in PRICES.columns)
     cells = (f'{v}::{k} AS "{n}"' for v, (n, k) in zip(values, PRICES.columns.items(), strict=True))
-    return f"SELECT {', '.join(cells)}, TIMESTAMP '9999-01-01' AS stored_at"
+    return f"SELECT {', '.join(cells)}, {END_OF_TIME} AS stored_at"
+
+
+def listed(texts: Iterable[str]) -> str:
+    """SQL for the right side of IN. One JSON string binds far faster than a Python list."""
+    array = catalog.literal(jsontext.dumps(list(set(texts))).decode())
+    return f"""(SELECT unnest(from_json({array}, '["VARCHAR"]')))"""
 
 
 def fetch(con: Connection, query: str, parameters: Any = None) -> list[Json]:

@@ -7,32 +7,32 @@ from switchpoint.schemas import jsontext
 from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.messages import Message, observation_in
 from switchpoint.schemas.trajectory import Call, Step, Trajectory
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.storage.database import Connection, fetch, listed
 
 
-def read_calls(con: Connection, keys: Iterable[str], columns: str) -> dict[str, list[Json]]:
-    """These columns of the calls of each key's last attempt, in the order of their replies."""
-    wanted = list(set(keys))
-    if not wanted:
+def read_calls(
+    con: Connection, keys: Iterable[str], columns: str, tasks: Iterable[str] | None = None
+) -> dict[str, list[Json]]:
+    """These columns of the calls of each key's last attempt, in the order of their replies.
+
+    Calls lie in the order of their tasks. Given the keys' `tasks`, most of a lake is skipped.
+    """
+    if not (wanted := set(keys)):
         return {}
-    rows = fetch(
-        con,
-        f"""
-        SELECT key, attempt, call, {columns} FROM stored_calls
-        WHERE key IN (SELECT unnest(from_json($keys, '["VARCHAR"]')))
-        """,
-        {"keys": jsontext.dumps(wanted).decode()},
-    )
+    query = f"SELECT key, attempt, call, {columns} FROM stored_calls WHERE key IN {listed(wanted)}"
+    rows = fetch(con, query if tasks is None else f"{query} AND task_id IN {listed(tasks)}")
     rows.sort(key=lambda row: (row["key"], row["attempt"], row["call"]))
     attempts = groupby(rows, lambda row: (row["key"], row["attempt"]))
     return {key: list(calls) for (key, _), calls in attempts}
 
 
-def read_trajectories(con: Connection, keys: Iterable[str]) -> dict[str, Trajectory]:
+def read_trajectories(
+    con: Connection, keys: Iterable[str], tasks: Iterable[str] | None = None
+) -> dict[str, Trajectory]:
     """The trajectory of each episode key; one that made no call has no steps."""
     keys = list(keys)
     columns = "step, is_step, role, fault, new_messages, message_runs, params, note, raw"
-    stored = read_calls(con, keys, f"{columns}, action, reasoning")
+    stored = read_calls(con, keys, f"{columns}, action, reasoning", tasks)
     return {key: _trajectory(key, stored.get(key, [])) for key in keys}
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel
 
 from switchpoint.fitting.crossfit import LEAST_WINDOWS, window_chances
@@ -16,7 +17,7 @@ from switchpoint.stages.auditing.opinions import Agreement, agreements, second_w
 from switchpoint.stages.auditing.verification import ForkStyle, Verification, probes, verification
 from switchpoint.stages.fit import arrays
 from switchpoint.stages.project import Project, ProjectLike
-from switchpoint.stages.training_set import assemble, read_pairs, recipe_of
+from switchpoint.stages.training_set import assemble, recipe_of
 from switchpoint.storage.database import Connection, fetch, scalar
 
 Pair = tuple[str, int]  # task and repeat
@@ -25,6 +26,7 @@ _WINDOWS = """
 SELECT task_id, repeat, status, a, b, checkpoints, reason, len(fired) > 0 AS signal_inside
 FROM window_audit WHERE source = 'teacher'
 """
+_KEYS = "SELECT task_id, repeat, cheap_key FROM rescued_pairs"
 
 
 class Audit(BaseModel):
@@ -81,16 +83,12 @@ def _chances(con: Connection, config: Config) -> dict[Pair, float]:
     if frame.is_empty():
         return {}
     records, _, names = arrays(frame)
-    pairs = read_pairs(con, "train", None)
-    sums = signals.accumulate(
-        signals.by_diagnostic(pairs, manifest.logprob_scope), len(pairs), names
-    )
     rows = np.flatnonzero(frame["source"].is_not_null().to_numpy())
-    marked = frame[rows]
-    totals = [
-        np.array([total or [0.0] * c for total in episode]).T
-        for episode, c in zip(sums[rows].iter_rows(), marked["c"], strict=True)
-    ]
+    keys = pl.DataFrame(con.sql(_KEYS).to_arrow_table())
+    marked = frame[rows].join(keys, ["task_id", "repeat"], "left", maintain_order="left")
+    series = signals.by_diagnostic(signals.read(con, marked["cheap_key"]), manifest.logprob_scope)
+    sums = signals.accumulate(series, len(marked), names)
+    totals = signals.stacked(sums, marked["c"])
     a, b = (marked[end].to_numpy().astype(np.int64) for end in ("a", "b"))
     chances = window_chances(records, rows, totals, a, b, config.fit.penalty)
     keyed = zip(marked.select("task_id", "repeat").rows(), chances.tolist(), strict=True)

@@ -1,6 +1,5 @@
 """Forks before, inside and after windows: does Strong recover where the teacher says it can?"""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,13 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from switchpoint.fitting.sample import wilson
 from switchpoint.rollouts.job import Job
 from switchpoint.schemas.errors import Halt
-from switchpoint.schemas.jsontext import dumps
 from switchpoint.schemas.setup import TASK_FILE
-from switchpoint.schemas.task import Task
 from switchpoint.stages.project import Project
 from switchpoint.stages.session import Session
+from switchpoint.stages.shards import tasks_by_id
 from switchpoint.stages.versions import require_collected
 from switchpoint.storage.database import Connection, fetch, scalar
 
@@ -47,7 +46,6 @@ ORDER BY md5(cheap_key), kept
 _USUAL_COST = """
 SELECT avg(cost) FROM episodes WHERE arm = 'strong' AND success IS NOT NULL
 """
-_TASKS = """FROM tasks WHERE task_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 
 
 @dataclass(frozen=True)
@@ -125,8 +123,7 @@ async def buy_forks(
     if not windows:
         return None
     session.require("strong")
-    names = dumps([window[0].task_id for window in windows]).decode()
-    tasks = {row["task_id"]: Task.from_row(row) for row in fetch(con, _TASKS, [names])}
+    tasks = tasks_by_id(con, (window[0].task_id for window in windows))
     bundles = [
         [Job(tasks[p.task_id], "fork", p.repeat, p.kept, style) for p in window]
         for window in windows
@@ -150,7 +147,7 @@ def _pending(
 
 def _rescue(place: str, windows: list[dict[str, bool]]) -> Rescue:
     rescued = sum(window[place] for window in windows)
-    low, high = _wilson(rescued, len(windows))
+    low, high = wilson(rescued, len(windows))
     return Rescue(
         place=place,
         forks=len(windows),
@@ -160,9 +157,3 @@ def _rescue(place: str, windows: list[dict[str, bool]]) -> Rescue:
         high=high,
         rate_inside=fmean(window["inside"] for window in windows),
     )
-
-
-def _wilson(hits: int, n: int, z: float = 1.959964) -> tuple[float, float]:
-    """Written out because scipy.stats takes longer to import than an audit takes to run."""
-    centre, half = hits + z**2 / 2, z * math.sqrt(hits * (n - hits) / n + z**2 / 4)
-    return max((centre - half) / (n + z**2), 0.0), min((centre + half) / (n + z**2), 1.0)

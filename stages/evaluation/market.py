@@ -15,14 +15,15 @@ from switchpoint.policy.rules import PolicyRoute
 from switchpoint.rollouts.cascade import delegate_for
 from switchpoint.rollouts.control import MISMATCH
 from switchpoint.rollouts.job import Job
-from switchpoint.schemas import jsontext
+from switchpoint.schemas.deployment import Style
 from switchpoint.schemas.errors import Halt
 from switchpoint.schemas.task import Task
 from switchpoint.stages.evaluation.prices import priced_connection
 from switchpoint.stages.evaluation.splits import SOLVED, Split
 from switchpoint.stages.project import Project
 from switchpoint.stages.session import Session
-from switchpoint.storage.database import Connection, fetch
+from switchpoint.stages.shards import tasks_by_id
+from switchpoint.storage.database import Connection
 
 PROBE = 8
 """Forks to try first, to learn whether the agent repeats its requests."""
@@ -36,7 +37,6 @@ SELECT
     key IN (SELECT key FROM stored_calls WHERE role = 'strong') OR e.arm = 'live'
 FROM episodes e JOIN episode_states USING (key) WHERE e.arm IN ('fork', 'live')
 """
-_TASKS = """FROM tasks WHERE task_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 _NO_TASK = Task(id="-", prompt="")
 
 
@@ -103,11 +103,17 @@ class Market:
         tasks = {key.task_id for key, run in self._stored.items() if run.reason == MISMATCH}
         return np.array([task in tasks or not self.replays for task in split.task_ids], dtype=bool)
 
-    def stored(self, split: Split, board: Board, wanted: Sequence[Forks]) -> Flags:
-        """Which pairs have one of these forks in the lake."""
-        found = np.zeros(len(split.pairs), dtype=bool)
-        for forks in wanted:
-            found[forks.rows] = [o.key in self._stored for o in _fork_orders(split, board, forks)]
+    def stored_forks(self, split: Split, style: Style) -> Flags:
+        """(pairs, width): the checkpoints at which the lake has a fork of this style."""
+        pairs = split.pairs
+        rows = {
+            pair: row for row, pair in enumerate(zip(split.task_ids, split.repeats, strict=True))
+        }
+        found = np.zeros((len(pairs), pairs.width), dtype=bool)
+        for task, repeat, kept, variant in self._stored:
+            if kept is not None and variant == style and (task, repeat) in rows:
+                checkpoint = kept + (pairs.mode == "proposal")
+                found[rows[task, repeat], checkpoint : checkpoint + 1] = True
         return found
 
     async def forks(self, split: Split, board: Board, wanted: Sequence[Forks]) -> None:
@@ -159,12 +165,12 @@ class Market:
     async def _play(self, session: Session, orders: list[Order], label: str) -> None:
         allowed = orders[: None if self._limit is None else max(self._limit - self.bought, 0)]
         if allowed:
-            ids = jsontext.dumps([order.key.task_id for order in allowed]).decode()
-            tasks = {row["task_id"]: Task.from_row(row) for row in fetch(self._con, _TASKS, [ids])}
+            # In the lake's own order, so that each shard's prefixes lie side by side.
+            allowed.sort(key=lambda order: order.key.task_id)
+            tasks = tasks_by_id(self._con, (order.key.task_id for order in allowed))
             session.progress.begin(label, len(allowed))
-            tally = await session.play(
-                replace(job, task=tasks[key.task_id], repeat=key.repeat) for key, job, *_ in allowed
-            )
+            jobs = (replace(o.job, task=tasks[o.key.task_id], repeat=o.key.repeat) for o in allowed)
+            tally = await session.play(jobs, vetted=True)
             self.bought += tally.episodes
             if tally.halt:
                 raise Unfinished(tally.halt.message, tally.halt)
@@ -173,7 +179,9 @@ class Market:
             raise Unfinished(f"stopped at the limit of {self._limit:,} runs")
 
     def _open(self, orders: Sequence[Order]) -> list[Order]:
-        return [o for o in orders if not ((run := self._stored.get(o.key)) and run.settled)]
+        """The orders that the lake has not settled, each once."""
+        distinct = {order.key: order for order in orders}.values()
+        return [o for o in distinct if not ((run := self._stored.get(o.key)) and run.settled)]
 
     def _results(self, orders: Sequence[Order]) -> Arm:
         runs = [self._stored.get(order.key) for order in orders]

@@ -32,7 +32,7 @@ WITH arms AS (
 SELECT
     task_id, repeat, t.split, t.features, coalesce(t."group", task_id) AS cluster,
     1 / count(*) OVER (PARTITION BY task_id) AS weight,
-    c.key, c.attempt, c.checkpoints, c.signals, c.logprob_scope, c.primer,
+    c.key, c.attempt, c.checkpoints, c.logprob_scope, c.primer,
     c.solved AS cheap_success, c.cost AS cheap_cost,
     s.solved AS strong_success, s.cost AS strong_cost, s.steps AS strong_steps,
     c.cost_estimated OR s.cost_estimated AS cost_estimated
@@ -78,17 +78,21 @@ def read_splits(con: Connection, mode: Mode, recipe: Recipe, also: Collection[st
     counts = {name: len(part) for name, part in parts.items()}
     train = parts["train"] = parts["train"].head(MOST_TRAINING_PAIRS)
     scope = signals.main_scope(train)
-    series = signals.by_diagnostic(train, scope)
-    names = sorted({*signals.review(series, train["checkpoints"], recipe.diagnostics)[0], *also})
+    series = {
+        name: signals.by_diagnostic(signals.read(con, part["key"]), scope)
+        for name, part in parts.items()
+    }
+    useful, _ = signals.review(series["train"], train["checkpoints"], recipe.diagnostics)
+    names = sorted({*useful, *also})
     columns = tuple(
         column
         for column in learn_columns([jsontext.loads(text) for text in train["features"]])
         if recipe.features is None or column.feature in recipe.features
     )
-    read = {n: _split(con, n, part, mode, scope, names, columns) for n, part in parts.items()}
+    read = {n: _split(con, n, part, mode, series[n], names, columns) for n, part in parts.items()}
     primer = min(frame["primer"].drop_nulls().mode().to_list(), default=0)
     estimated = int(frame["cost_estimated"].sum())
-    seen = set(series["name"].unique())
+    seen = set(series["train"]["name"].unique())
     return Splits(read["train"], read["dev"], read["test"], counts, scope, seen, primer, estimated)
 
 
@@ -97,7 +101,7 @@ def _split(
     name: str,
     frame: pl.DataFrame,
     mode: Mode,
-    scope: str | None,
+    series: pl.DataFrame,
     diagnostics: Sequence[str],
     columns: tuple[Column, ...],
 ) -> Split:
@@ -115,7 +119,7 @@ def _split(
         strong_steps=numbers("strong_steps"),
         checkpoints=checkpoints,
         paid=_paid(con, frame, shape),
-        latest=_latest(signals.by_diagnostic(frame, scope), diagnostics, shape),
+        latest=_latest(series, diagnostics, shape),
         columns=columns,
         x=design(columns, features),
         features=features,

@@ -5,7 +5,6 @@ import gzip
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from switchpoint.fitting.naming import design, parameters_of
@@ -86,21 +85,25 @@ def _index(listed: pl.DataFrame) -> str:
 
 def _chunks(con: Connection, pairs: pl.DataFrame, model: Model | None) -> Iterator[str]:
     for batch in _batches(pairs):
-        trajectories = read_trajectories(con, [*batch["cheap_key"], *batch["strong_key"]])
-        curves = _q(batch, model) if model else [[]] * len(batch)
+        keys = [*batch["cheap_key"], *batch["strong_key"]]
+        trajectories = read_trajectories(con, keys, batch["task_id"])
+        episodes = signals.read(con, batch["cheap_key"]).sort("row")
+        curves = _q(batch, episodes, model) if model else [[]] * len(batch)
         details = [
             {
                 "prompt": clip(pair["prompt"], 5000),
                 "reason": clip(pair["reason"]),
                 "source": pair["source"],
                 "q": q,
-                "fired": _fired(pair["signals"]),
+                "fired": _fired(series),
             }
             | {
                 arm: _side(trajectories[pair[f"{arm}_key"]], pair[f"{arm}_ending"])
                 for arm in ("cheap", "strong")
             }
-            for pair, q in zip(batch.iter_rows(named=True), curves, strict=True)
+            for pair, q, series in zip(
+                batch.iter_rows(named=True), curves, episodes["signals"].to_list(), strict=True
+            )
         ]
         for start in range(0, len(details), _CHUNK):
             yield pack(jsontext.dumps(details[start : start + _CHUNK]))
@@ -114,14 +117,14 @@ def _batches(pairs: pl.DataFrame) -> list[pl.DataFrame]:
     return numbered.partition_by("batch", maintain_order=True)
 
 
-def _q(pairs: pl.DataFrame, model: Model) -> list[list[float]]:
+def _q(pairs: pl.DataFrame, episodes: pl.DataFrame, model: Model) -> list[list[float]]:
     """q(1) … q(C) of each pair."""
-    series = signals.by_diagnostic(pairs, model.logprob_scope)
+    series = signals.by_diagnostic(episodes, model.logprob_scope)
     sums = signals.accumulate(series, len(pairs), list(model.w))
     x = design(model.columns, [jsontext.loads(text) for text in pairs["features"]])
     theta, curves = parameters_of(model), []
-    for row, (checkpoints, cumulative) in enumerate(zip(pairs["c"], sums.rows(), strict=True)):
-        risk = theta.w @ np.array([values or [0.0] * checkpoints for values in cumulative])
+    for row, total in enumerate(signals.stacked(sums, pairs["c"])):
+        risk = total @ theta.w
         curves.append(theta.q(x[row : row + 1], risk[None])[0].round(4).tolist())
     return curves
 

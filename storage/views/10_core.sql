@@ -45,8 +45,12 @@ SELECT
 FROM stored_calls c LEFT JOIN prices p USING (role, model);
 
 -- How each episode of any version last ended. An outcome, once stored, is final.
+-- Only the few that ended more than once are ranked, so that the rest stream and can be filtered.
 CREATE OR REPLACE VIEW all_episodes AS
-FROM stored_episodes
+WITH again AS (SELECT key FROM stored_episodes GROUP BY key HAVING count(*) > 1)
+FROM stored_episodes ANTI JOIN again USING (key)
+UNION ALL
+FROM stored_episodes SEMI JOIN again USING (key)
 QUALIFY row_number() OVER (
     PARTITION BY key ORDER BY ending = 'no_outcome', ended DESC, stored_at
 ) = 1;

@@ -11,15 +11,13 @@ CREATE OR REPLACE MACRO signal_around(name, u, a, b) AS {
     )
 };
 
--- The signals come from the stored rows: `episodes` would sort those of every episode first.
 CREATE OR REPLACE VIEW window_evidence AS
 SELECT w.*, CASE WHEN w.status = 'ok' THEN [
     signal_around(s['name'], s['values'], w.a, w.b)
     FOR s IN if(setup.checkpoint = 'proposal', e.proposal_signals, e.after_action_signals)
 ] END AS evidence
 FROM windows w
-JOIN (SELECT key, ended, stored_at FROM all_episodes) last ON last.key = w.cheap_key
-JOIN stored_episodes e USING (key, ended, stored_at)
+JOIN all_episodes e ON e.key = w.cheap_key
 CROSS JOIN setup;
 
 -- A row a diagnostic of each usable window: U(a - 1), U(b) - U(a - 1), and the rest up to U(C).
