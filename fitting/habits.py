@@ -5,7 +5,8 @@ is like its others this model has hindsight too. It is a conditional logit over 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,21 +18,22 @@ Ints = NDArray[np.int64]
 
 STRAY = 0.1  # the share of windows taken to open anywhere, so that wrong ones teach little
 _RIDGE = 3.0
+_BLOCK = 4096  # checkpoints, few enough to stay in the processor's cache for the gradient
 
 
 @dataclass(frozen=True)
-class _Episodes:
-    """All their checkpoints, end to end."""
+class _Block:
+    """Episodes of one fold, with all their checkpoints end to end."""
 
+    fold: int
+    rows: Ints
     x: Floats
     lengths: Ints
+    a: Ints
 
-    @property
+    @cached_property
     def firsts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
-
-    def take(self, kept: NDArray[np.bool_]) -> "_Episodes":
-        return _Episodes(self.x[np.repeat(kept, self.lengths)], self.lengths[kept])
 
     def openings(self, theta: Floats) -> Floats:
         """The chance that its episode's window opens at each checkpoint."""
@@ -39,44 +41,64 @@ class _Episodes:
         odds = np.exp(score - np.repeat(np.maximum.reduceat(score, firsts), self.lengths))
         return np.asarray(odds / np.repeat(np.add.reduceat(odds, firsts), self.lengths))
 
+    def loss(self, theta: Floats) -> tuple[float, Floats]:
+        """The negative log-likelihood of the windows' openings, and its gradient."""
+        openings, chosen = self.openings(theta), self.firsts + self.a - 1
+        meant = (1 - STRAY) * openings[chosen]
+        likelihood = meant + STRAY / self.lengths
+        pull = np.repeat(meant / likelihood, self.lengths) * openings
+        pull[chosen] -= meant / likelihood
+        return -np.log(likelihood).sum(), pull @ self.x
+
 
 def opening_chances(sums: Sequence[Floats], a: Ints, b: Ints, folds: Ints) -> Floats:
     """The chance that the teacher would open each window within [a, b], by the other folds.
 
     `sums` has U(1) … U(C) of each window's episode, as (checkpoints, diagnostics).
     """
-    x = np.vstack([_surroundings(total) for total in sums])
-    spread = x.std(axis=0)
-    everyone = _Episodes(x[:, spread > 0] / spread[spread > 0], np.array([len(u) for u in sums]))
-    chances = np.empty(len(a))
+    blocks, chances = _blocks(sums, a, folds), np.empty(len(a))
     for fold in np.unique(folds):
-        out = folds == fold
-        held = everyone.take(out)
-        so_far = np.r_[0, np.cumsum(held.openings(_fit(everyone.take(~out), a[~out])))]
-        chances[out] = so_far[held.firsts + b[out]] - so_far[held.firsts + a[out] - 1]
+        theta = _fit([block for block in blocks if block.fold != fold])
+        for held in (block for block in blocks if block.fold == fold):
+            so_far = np.r_[0, np.cumsum(held.openings(theta))]
+            opens, closes = held.firsts + held.a - 1, held.firsts + b[held.rows]
+            chances[held.rows] = so_far[closes] - so_far[opens]
     return chances
 
 
-def _surroundings(total: Floats) -> Floats:
+def _blocks(sums: Sequence[Floats], a: Ints, folds: Ints) -> list[_Block]:
+    """With the columns that vary, on one scale."""
+    lengths = np.array([len(total) for total in sums])
+    blocks = []
+    for fold in np.unique(folds):
+        own = np.flatnonzero(folds == fold)
+        for rows in np.array_split(own, min(lengths[own].sum() // _BLOCK + 1, len(own))):
+            x = _surroundings(np.vstack([sums[row] for row in rows]), lengths[rows])
+            blocks.append(_Block(fold, rows, x, lengths[rows], a[rows]))
+    mean = sum(block.x.sum(axis=0) for block in blocks) / lengths.sum()
+    spread = np.sqrt(sum(((block.x - mean) ** 2).sum(axis=0) for block in blocks) / lengths.sum())
+    for place, block in enumerate(blocks):
+        blocks[place] = replace(block, x=block.x[:, spread > 0] / spread[spread > 0])
+    return blocks
+
+
+def _surroundings(total: Floats, lengths: Ints) -> Floats:
     """For each checkpoint: u at it and beside it, the sums on either side, and the ends."""
-    u = np.diff(total, axis=0, prepend=0)
-    padded, place = np.pad(u, ((1, 1), (0, 0))), np.arange(len(u))[:, None]
-    sides = np.log1p(np.maximum(np.hstack([total - u, total[-1] - total]), 0))
-    return np.hstack([padded[:-2], u, padded[2:], sides, place == 0, place == len(u) - 1])
+    ends = np.repeat(np.cumsum(lengths) - 1, lengths)
+    last = (np.arange(len(total)) == ends)[:, None]
+    first = np.roll(last, 1)
+    u = total - np.roll(total, 1, axis=0) * ~first
+    sides = np.log1p(np.maximum(np.hstack([total - u, total[ends] - total]), 0))
+    before, after = np.roll(u, 1, axis=0) * ~first, np.roll(u, -1, axis=0) * ~last
+    return np.hstack([before, u, after, sides, first, last])
 
 
-def _fit(seen: _Episodes, a: Ints) -> Floats:
-    chosen = seen.firsts + a - 1
-
+def _fit(seen: Sequence[_Block]) -> Floats:
     def loss(theta: Floats) -> tuple[float, Floats]:
-        openings = seen.openings(theta)
-        meant = (1 - STRAY) * openings[chosen]
-        likelihood = meant + STRAY / seen.lengths
-        pull = np.repeat(meant / likelihood, seen.lengths) * openings
-        pull[chosen] -= meant / likelihood
-        return _RIDGE * theta @ theta / 2 - np.log(likelihood).sum(), _RIDGE * theta + pull @ seen.x
+        values, gradients = zip(*(block.loss(theta) for block in seen), strict=True)
+        return _RIDGE * theta @ theta / 2 + sum(values), _RIDGE * theta + sum(gradients)
 
-    start = np.zeros(seen.x.shape[1])
+    start = np.zeros(seen[0].x.shape[1])
     if not len(start):  # no episode has a second checkpoint
         return start
     return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
