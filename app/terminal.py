@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from switchpoint.schemas.text import safe
+from switchpoint.schemas.text import figure, safe
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ def cell(value: object) -> str:
     if value is None:
         return "-"
     if isinstance(value, float):
-        return f"{value:,.2f}" if abs(value) >= 100 else f"{value:.4g}"
+        return f"{value:,.2f}" if abs(value) >= 100 else figure(value)
     return f"{value:,}" if type(value) is int else safe(value)
 
 

@@ -1,12 +1,13 @@
 """An evaluation in the terminal: the frontier, the test split and the verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
 from switchpoint import terminal
 from switchpoint.fitting.verdict import points
 from switchpoint.schemas.evaluation import Evaluated, Interval, Scoreline
+from switchpoint.schemas.text import figure
 
 WIDTH, HEIGHT = 60, 13
 LEGEND = "* selected   C Cheap   S Strong   o measured   . estimate   - random mix"
@@ -117,8 +118,8 @@ def _test(result: Evaluated) -> None:
     rows = [
         [
             scored.policy,
-            _interval(scored.success, "{:.1%}"),
-            _interval(scored.cost, "{:.3g}"),
+            _interval(scored.success, "{:.1%}".format),
+            _interval(scored.cost, lambda cost: figure(cost, 3)),
             "" if scored.policy == "strong" else points(scored.versus_strong),
         ]
         for scored in (result.test, *models)
@@ -129,8 +130,8 @@ def _test(result: Evaluated) -> None:
     terminal.table(["policy", "success", "cost", "against Strong"], rows, title)
 
 
-def _interval(interval: Interval, form: str) -> str:
-    value, low, high = map(form.format, (interval.value, interval.low, interval.high))
+def _interval(interval: Interval, form: Callable[[float], str]) -> str:
+    value, low, high = map(form, (interval.value, interval.low, interval.high))
     return f"{value} ({low} to {high})"
 
 
@@ -142,7 +143,8 @@ def _accounts(result: Evaluated) -> None:
         line = f"Measured with {result.forks:,} forks{live} ({result.bought:,} run now)"
         line += f" that cost {terminal.cell(result.measuring_cost)}"
         if result.all_live_cost:
-            line += f"; running every candidate live would cost about {result.all_live_cost:,.3g}"
+            about = figure(result.all_live_cost, 3)
+            line += f"; running every candidate live would cost about {about}"
         terminal.say(f"{line}.")
     if result.payback_tasks:
         terminal.say(

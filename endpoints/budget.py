@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from switchpoint.schemas.errors import Halt
+from switchpoint.schemas.text import figure
 
 DAY = 86_400 + 60  # charges are kept by the minute, so the window errs on the long side
 _SLACK = 1e-9  # sums of prices are not exact
@@ -44,7 +45,7 @@ class Purse:
 
     def reached(self) -> Halt:
         return Halt(
-            f"stopped at the cap of {self.cap:g} in 24 hours (budget.per_day); "
+            f"stopped at the cap of {figure(self.cap, 10)} in 24 hours (budget.per_day); "
             "a later run goes on from here",
             "cap",
         )

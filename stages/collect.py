@@ -14,6 +14,7 @@ from switchpoint.schemas.errors import Halt, HaltKind
 from switchpoint.schemas.setup import Setup
 from switchpoint.schemas.tables.core import SETUPS
 from switchpoint.schemas.task import Task
+from switchpoint.schemas.text import figure
 from switchpoint.stages.project import Project, ProjectLike
 from switchpoint.stages.session import Session
 from switchpoint.stages.shards import UNFINISHED
@@ -69,7 +70,7 @@ class Stale(BaseModel):
     causes: list[str]
 
     def __str__(self) -> str:
-        paid = f", which cost {self.cost:.4g}," if self.cost else ""
+        paid = f", which cost {figure(self.cost)}," if self.cost else ""
         return (
             f"{self.episodes:,} stored episodes{paid} become stale, and those still wanted are "
             f"bought again: {'; '.join(self.causes)}"
