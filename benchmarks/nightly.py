@@ -32,7 +32,8 @@ def schedule(folder):
     with simulated_project(folder, tasks=20) as (config, server):
         with started(config, "schedule", "--cron", "* * * * *", "--port", "0") as serving:
             page = next(line for line in serving.stdout if line.startswith("In Prefect"))
-            api = re.search(r"http://[\d.:]+", page)[0] + "/api"
+            login = (folder / ".switchpoint/password").read_text().strip()
+            api = "http://{}@{}/api".format(login, re.search(r"http://([\d.:]+)", page)[1])
             _completed(api, 1)
             first = len(server.ledger)
             write_project(folder, server.url, tasks=30)

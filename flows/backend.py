@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from switchpoint.schemas.errors import UserError
 
 NO_ANALYTICS = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 STATE_FOLDER = ".switchpoint"
+PASSWORD_VARIABLE = "PREFECT_SERVER_API_AUTH_STRING"
 FLUSH_SECONDS = 5.0
 
 
@@ -21,6 +23,11 @@ def no_analytics() -> None:
     """Turn off Prefect's analytics, which start when it is first imported."""
     os.environ.update(NO_ANALYTICS)
     os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
+
+
+def password_file(root: Path) -> Path | None:
+    """Where the password of our own server's UI is kept, unless the user has set one."""
+    return None if os.environ.get(PASSWORD_VARIABLE) else root / STATE_FOLDER / "password"
 
 
 @contextmanager
@@ -36,15 +43,19 @@ def prefect_api(root: Path, ui_port: int | None = None, quiet: bool = True) -> I
         if not os.environ.get("PREFECT_API_URL"):
             server = stack.enter_context(_OwnServer(root, ui_port))
 
-        from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+        from prefect import settings
 
-        if server is None or get_current_settings().api.url:
+        if server is None or settings.get_current_settings().api.url:
             stack.close()
             _require_server()
             server = None
         else:
             _bypass_proxy()
-            stack.enter_context(temporary_settings({PREFECT_API_URL: server.api_url()}))
+            ours = {
+                settings.PREFECT_API_URL: server.api_url(),
+                settings.PREFECT_API_AUTH_STRING: server.password,
+            }
+            stack.enter_context(settings.temporary_settings(ours))
         if quiet:
             stack.enter_context(quiet_console())
         if server is not None:
@@ -71,7 +82,11 @@ def quiet_console() -> Iterator[None]:
 
 
 class _OwnServer:
+    """It has a password, as whoever can reach a Prefect server can run code through it."""
+
     def __init__(self, root: Path, ui_port: int | None) -> None:
+        self.password = os.environ.get(PASSWORD_VARIABLE) or f"admin:{secrets.token_urlsafe(24)}"
+        self._file = None if ui_port is None else password_file(root)
         self._state = root / STATE_FOLDER
         self._options = [] if ui_port is None else ["--ui-port", str(ui_port)]
         self._ready = False
@@ -80,9 +95,14 @@ class _OwnServer:
         with suppress(OSError):  # in a read-only folder the server keeps no history
             self._state.mkdir(exist_ok=True)
             (self._state / ".gitignore").write_text("*\n")
+            if self._file:  # kept, so that a browser stays logged in after a restart
+                self._file.touch(0o600)
+                self.password = self._file.read_text().strip() or self.password
+                self._file.write_text(self.password + "\n")
         self._log: IO[bytes] = tempfile.TemporaryFile()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "switchpoint.flows.server", self._state, *self._options],
+            env=os.environ | {PASSWORD_VARIABLE: self.password},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from switchpoint.flows.backend import prefect_api
+    from switchpoint.flows.backend import password_file, prefect_api
     from switchpoint.flows.timetable import timetable
     from switchpoint.stages.project import Project
 
@@ -49,7 +49,12 @@ def main(args: argparse.Namespace) -> int:
             raise UserError("--work-pool needs your own Prefect server; set PREFECT_API_URL")
 
         def announce(identifier: str, url: str | None) -> None:
-            deployed = {"deployment_id": identifier, "url": url}
+            file = password_file(project.config.root) if own_server else None
+            deployed = {
+                "deployment_id": identifier,
+                "url": url,
+                "password_file": file and str(file),
+            }
             alive = {"keep_alive": _keep_alive(plan, own_server)}
             emit(args, plan.model_dump() | deployed | alive, _render)
             sys.stdout.flush()
@@ -85,5 +90,7 @@ def _render(plan: Json) -> None:
     say(f"Next run: {plan['next_run']:%A %Y-%m-%d %H:%M %Z}")
     if plan.get("url"):
         say(f"In Prefect: {plan['url']}")
+    if plan.get("password_file"):
+        say(f"Log in with the line in {plan['password_file']}")
     if plan.get("keep_alive"):
         say(f"Must stay alive: {plan['keep_alive']}.")

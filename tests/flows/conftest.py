@@ -10,10 +10,12 @@ from switchpoint.flows.backend import prefect_api
 class Prefect:
     """The REST API of a real Prefect server on loopback."""
 
-    def __init__(self, url, home):
-        self.url, self.home = url, home
-        self.env = {"PREFECT_API_URL": url}
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+    def __init__(self, url, state):
+        self.url, self.state, self.home = url, state, next(state.glob("prefect*"))
+        password = (state / "password").read_text().strip()
+        self.env = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
+        login = tuple(password.split(":"))
+        self.http = httpx.Client(base_url=url, auth=login, trust_env=False, timeout=60)
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()
@@ -43,13 +45,14 @@ def prefect_server(tmp_path_factory):
         from prefect.settings import get_current_settings
 
         assert own, "the tests must not report to a server of whoever runs them"
-        yield Prefect(get_current_settings().api.url, next(folder.glob(".switchpoint/prefect*")))
+        yield Prefect(get_current_settings().api.url, folder / ".switchpoint")
 
 
 @pytest.fixture
 def prefect(prefect_server, monkeypatch):
     """Flows run in this process report to that server."""
-    monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
+    for name, value in prefect_server.env.items():
+        monkeypatch.setenv(name, value)
     return prefect_server
 
 

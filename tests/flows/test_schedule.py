@@ -54,6 +54,13 @@ def test_a_served_run_can_be_cancelled_and_the_schedule_outlasts_a_restart(tmp_p
         assert repeated_requests(server) == 0
 
 
+def test_our_own_server_takes_orders_only_with_its_password(prefect):
+    for login in (None, ("admin", "guess")):
+        assert prefect.http.post("/deployments/filter", json={}, auth=login).status_code == 401
+    assert prefect.http.post("/deployments/filter", json={}).status_code == 200
+    assert (prefect.state / "password").stat().st_mode & 0o077 == 0
+
+
 def due(prefect, config, hours_ago, **parameters):
     """Run the deployed flow for a run that was due some time ago, as a runner would."""
     from prefect.client.orchestration import get_client
