@@ -7,8 +7,10 @@ a simulated server at `url`, forks and live runs work too.
 """
 
 import argparse
+import os
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -86,7 +88,7 @@ _CALLS = """
 SELECT
     key, task_id, 0 AS attempt, step - 1 AS "call", step, true AS is_step, arm AS role, model,
     'synthetic' AS run_id, $at AS called_at, 0.2 AS seconds,
-    sha256(if(arm = 'strong', added, '[' || array_to_string(history[:step], ',') || ']{}'))[:24]
+    sha256(if(arm = 'strong', added, '[' || left(history, sent::BIGINT) || ']{}'))[:24]
         AS request_hash,
     '[' || added || ']' AS new_messages, [0, 2 * step - 1] AS message_runs,
     if(step = 1, '{}', NULL) AS params,
@@ -98,8 +100,11 @@ SELECT
     action, 'stop' AS finish_reason, false AS cut_short, model AS served_model,
     50 * step AS input_tokens, 12 AS output_tokens, if(arm = 'cheap', nll, NULL) AS nll,
     if(arm = 'cheap', 'action', NULL) AS logprob_scope
-FROM moves
-JOIN (SELECT key, list(added ORDER BY step) AS history FROM moves GROUP BY key) USING (key)
+FROM (SELECT *, sum(strlen(added) + 1) OVER (PARTITION BY key ORDER BY step) - 1 AS sent FROM moves)
+LEFT JOIN (
+    SELECT key, string_agg(added, ',' ORDER BY step) AS history
+    FROM moves WHERE arm = 'cheap' GROUP BY key
+) USING (key)
 ORDER BY task_id, key, step
 """
 
@@ -153,8 +158,10 @@ def make_lake(
     setup = project.update_setup(**wanted | {"teacher_version": project.config.teacher.version})
     project.store_prices()
     size = max(STEPS_A_FILE // (2 * steps), 1)
-    for start in range(0, pairs, size):
-        _write(project, setup, tasks[start : start + size], steps)
+    files = (tasks[start : start + size] for start in range(0, pairs, size))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda some: _write(project, setup, some, steps), files))
+    project.lake.publish_views()
     return project.config.path
 
 
@@ -169,23 +176,26 @@ def respond(request: dict[str, Any]) -> str:
     return "answer right" if right else "answer wrong"
 
 
+def prompt_of(number: int, steps: int) -> str:
+    return f"Find item {number} in one of about {steps} drawers."
+
+
 def _task(number: int, steps: int) -> Task:
     chance = random.Random(number)
     features = {"difficulty": round(chance.random(), 3), "room": chance.choice("abcde")}
-    prompt = f"Find item {number} in one of about {steps} drawers."
-    return Task(id=f"item-{number:07}", prompt=prompt, features=features)
+    return Task(id=f"item-{number:07}", prompt=prompt_of(number, steps), features=features)
 
 
 def _write(project: Project, setup: Setup, tasks: list[Task], steps: int) -> None:
     def append(table: Table, query: str, **parameters: Any) -> None:
         columns = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in table.columns.items())
         whole = f"(SELECT {columns} WHERE false) UNION ALL BY NAME ({query})"
-        project.lake.append(table, con.sql(whole, params=parameters).to_arrow_table())
+        project.lake.append(table, con.sql(whole, params=parameters).to_arrow_table(), views=False)
 
-    con = duckdb.connect()
+    con = duckdb.connect(config={"threads": 1})
     con.register("planned", pa.Table.from_pylist(_planned(setup, tasks, steps)))
     con.execute(_STEPS)
-    project.lake.append(TASKS, [task.row(TASK_FILE) for task in tasks])
+    project.lake.append(TASKS, [task.row(TASK_FILE) for task in tasks], views=False)
     append(CALLS, _CALLS, at=now() - timedelta(days=2))
     episodes = _EPISODES.replace("{after_action}", _signals("u[:-2]", "erred", "repeat"))
     episodes = episodes.replace("{proposal}", _signals("u", "erred_before", "repeated_before"))

@@ -26,10 +26,17 @@ class Measured:
     peak_mb: float  # of the largest process
 
 
-def measure(command: list[object], folder: Path) -> Measured:
-    """A small process stands between: a child's peak memory starts at its parent's size."""
+class Failed(SystemExit):
+    """The measured process did not end well."""
+
+
+def measure(command: list[object], folder: Path, until: str = "") -> Measured:
+    """A small process stands between: a child's peak memory starts at its parent's size.
+
+    A server is timed `until` it prints a line with this text, and then told to stop.
+    """
     done = subprocess.run(
-        [sys.executable, __file__, *map(str, command)],
+        [sys.executable, __file__, until, *map(str, command)],
         cwd=folder,
         env=os.environ | OFFLINE,
         stdin=subprocess.DEVNULL,
@@ -37,13 +44,25 @@ def measure(command: list[object], folder: Path) -> Measured:
         text=True,
     )
     if done.returncode:
-        raise SystemExit(f"{command} failed:\n{done.stderr[-3000:]}")
+        raise Failed(f"{command} failed:\n{done.stderr[-3000:]}")
     return Measured(*map(float, done.stdout.split()))
 
 
-if __name__ == "__main__":
+def _seconds(command: list[str], until: str) -> float:
     began = time.perf_counter()
-    status = subprocess.run(sys.argv[1:], stdout=sys.stderr).returncode
+    if not until:
+        if status := subprocess.run(command, stdout=sys.stderr).returncode:
+            sys.exit(f"exit status {status}")
+        return time.perf_counter() - began
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        ready = any(until in line for line in server.stdout)
+        seconds = time.perf_counter() - began
+        server.terminate()
+        server.communicate()
+    return seconds if ready else sys.exit(f"it never printed {until!r}")
+
+
+if __name__ == "__main__":
+    seconds = _seconds(sys.argv[2:], until=sys.argv[1])
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-    sys.exit(status)
+    print(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
