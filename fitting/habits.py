@@ -96,7 +96,7 @@ def _surroundings(total: Floats, lengths: Ints) -> Floats:
 def _fit(seen: Sequence[_Block]) -> Floats:
     def loss(theta: Floats) -> tuple[float, Floats]:
         values, gradients = zip(*(block.loss(theta) for block in seen), strict=True)
-        return _RIDGE * theta @ theta / 2 + sum(values), _RIDGE * theta + sum(gradients)
+        return float(_RIDGE * theta @ theta / 2 + sum(values)), _RIDGE * theta + sum(gradients)
 
     start = np.zeros(seen[0].x.shape[1])
     if not len(start):  # no episode has a second checkpoint

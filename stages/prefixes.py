@@ -6,6 +6,7 @@ from switchpoint.policy.handover import hand_over
 from switchpoint.rollouts.job import Job, Work
 from switchpoint.rollouts.tape import REPLAY_COLUMNS, recordings
 from switchpoint.schemas.endpoint import Endpoint
+from switchpoint.schemas.messages import reply_places
 from switchpoint.schemas.setup import Setup
 from switchpoint.schemas.trajectory import Trajectory
 from switchpoint.storage.database import Connection, listed
@@ -64,7 +65,7 @@ def _twins(
 def _untrimmed(fork: Trajectory, kept: int, primer: int, strong: Endpoint) -> bool:
     checked = None
     for call in (call for step in fork.steps for call in step.calls):
-        turns = [i for i, message in enumerate(call.messages) if message.get("role") == "assistant"]
+        turns = reply_places(call.messages)
         cheaps = (
             call.messages[: turns[primer + kept]] if len(turns) > primer + kept else call.messages
         )

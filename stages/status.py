@@ -19,6 +19,13 @@ from switchpoint.storage.lock import is_busy
 AB_MEANINGS = {"00": "neither", "01": "Strong only", "10": "Cheap only", "11": "both"}
 GOOD_ENDINGS = ("done", "cap", "until")
 
+# Three queries read the episodes, and planning that view costs more than running it.
+_EPISODES_ONCE = """
+CREATE TABLE paired_episodes AS
+SELECT key, task_id, repeat, split, arm, success, reason, detail, corrected, checkpoints
+FROM episodes WHERE arm IN ('cheap', 'strong');
+CREATE OR REPLACE VIEW episodes AS FROM paired_episodes
+"""
 _WANTED = """
 CREATE TEMP VIEW wanted AS
 SELECT task_id, digest FROM tasks ANTI JOIN changes USING (task_id)
@@ -30,7 +37,6 @@ SELECT e.task_id, e.repeat, e.arm, e.success, e.reason, e.detail,
     e.success IS NULL AND (s.finished OR s.given_up OR $imported) AS excluded
 FROM episodes e JOIN episode_states s USING (key)
 SEMI JOIN wanted w ON w.task_id = e.task_id AND w.digest = s.task_digest
-WHERE e.arm IN ('cheap', 'strong')
 """
 _PAIRS = """
 WITH planned AS (
@@ -131,6 +137,7 @@ def status(config: ProjectLike = None) -> Status:
     setup = project.setup(con)
     imported = setup.source != TASK_FILE
     problems = _look_ahead(project, con, setup)
+    con.execute(_EPISODES_ONCE)
     con.execute(_WANTED)
     con.execute(_ARMS, {"imported": imported})
     options = {"repeats": project.config.repeats, "imported": imported}
