@@ -7,7 +7,8 @@ from switchpoint.schemas.jsontext import Json
 from switchpoint.schemas.text import safe
 
 CHEAP, STRONG, WINDOW, GREY, FAINT = "#12a594", "#6366f1", "#f59e0b", "#8b93a1", "#8b93a133"
-PALETTE = (STRONG, CHEAP, WINDOW, "#e5598c", "#3b9edb", "#a06cd5", "#7cab2e", "#c2703d", GREY)
+DECIDER = "#e5598c"
+PALETTE = (STRONG, CHEAP, WINDOW, DECIDER, "#3b9edb", "#a06cd5", "#7cab2e", "#c2703d", "#d63c3c")
 
 Values = Iterable[Any]
 

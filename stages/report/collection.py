@@ -51,7 +51,8 @@ def headline_tiles(con: Connection, pairs: pl.DataFrame) -> list[Tile]:
     tiles = []
     for arm in fetch(con, _ARMS):
         cost = f"costs {'about ' * bool(arm['estimated'])}{money(arm['cost'])} a task"
-        note = f"{arm['steps']:.1f} steps" + (f", {cost}" if arm["cost"] is not None else "")
+        note = f"of {counted(len(pairs), 'pair')}; {arm['steps']:.1f} steps"
+        note += f", {cost}" if arm["cost"] is not None else ""
         tiles.append(
             Tile(f"{arm['arm'].title()} solves", percent(arm["success"]), note, arm["arm"])
         )

@@ -1,5 +1,6 @@
 """The report's closing sections: delegation, and the frontier with the verdict."""
 
+from collections import Counter
 from itertools import cycle
 
 from switchpoint.schemas.evaluation import Comparison, Evaluated, Interval, Scoreline
@@ -13,11 +14,15 @@ _ALONE = ("cheap", "strong")
 
 
 def delegation_section(thresholds: Thresholds) -> Section:
-    points = sorted(thresholds.points, key=lambda point: -point.decisions)
-    delegated = sum(point.threshold is not None for point in points)
+    busy: Counter[str] = Counter()
+    for point in thresholds.points:
+        busy[point.point] += point.decisions
+    points = sorted(thresholds.points, key=lambda p: (-busy[p.point], p.point, p.llm or ""))
+    delegated = {point.point for point in points if point.threshold is not None}
     finding = (
-        f"The decision model may answer at {delegated} of {counted(len(points), 'decision point')}"
-        ", where its confidence reaches the threshold."
+        f"The decision model may answer at {len(delegated)} of "
+        f"{counted(len(busy), 'decision point')}, in front of at least one LLM, where its "
+        "confidence reaches the threshold."
     )
     notes = [f"The {MOST_POINTS} busiest are shown; `switchpoint thresholds` lists them all."]
     panels = [_decision_point(point) for point in points[:MOST_POINTS]]
@@ -29,9 +34,7 @@ def delegation_section(thresholds: Thresholds) -> Section:
 def _decision_point(point: Point) -> Panel:
     title = point.point + (f", in front of {point.llm.title()}" if point.llm else "")
     caption = f"It stays with the LLM: {point.reason.rstrip('.')}."
-    marks = []
     if point.threshold is not None:
-        marks = [charts.upright(point.threshold, f"τ = {point.threshold:.5g}")]
         caption = (
             f"Threshold {point.threshold:.5g}, which {percent(point.coverage)} of "
             f"{counted(point.decisions, 'decision')} reach."
@@ -40,22 +43,28 @@ def _decision_point(point: Point) -> Panel:
             caption += (
                 f" Estimated saving from the shadow run: {money(point.saving_per_task)} a task."
             )
-    if not point.bins:
-        return Panel(title, caption)
-    confidence = [band.confidence for band in point.bins]
-    sizes = [counted(band.decisions, "decision") for band in point.bins]
+    return Panel(title, caption, _bins(point) if point.bins else None)
+
+
+def _bins(point: Point) -> Json:
+    """Bins are evenly spaced, as on a scale of confidence most would pile up at 1."""
+    bins, llm = point.bins, charts.CHEAP if point.llm == "cheap" else charts.STRONG
+    notes = [f"{counted(band.decisions, 'decision')} from {band.lowest:.6g} up" for band in bins]
     series = [
-        charts.joined(charts.dots(confidence, values, colour, name, notes=sizes, radius=3))
+        charts.joined(charts.dots(range(len(bins)), values, colour, name, notes=notes, radius=3))
         | {"clip": 6}
         for values, colour, name in (
-            ([band.accuracy for band in point.bins], charts.CHEAP, "decision model"),
-            ([band.llm_accuracy for band in point.bins], charts.STRONG, "LLM"),
+            ([band.accuracy for band in bins], charts.DECIDER, "decision model"),
+            ([band.llm_accuracy for band in bins], llm, (point.llm or "").title() or "LLM"),
         )
     ]
-    x = charts.axis("confidence", suggestedMin=point.threshold, max=1)
-    return Panel(
-        title, caption, charts.figure(series, x, charts.share_axis("accuracy", max=1), 250, marks)
-    )
+    marks = []
+    if point.threshold is not None:
+        below = sum(band.lowest < point.threshold for band in bins)
+        marks = [charts.upright(below - 0.5, f"τ = {point.threshold:.5g}")]
+    names = {at: f"{bins[at].lowest:.5g}" for at in range(len(bins) - 1, -1, -3)}
+    x = charts.named_axis("lowest confidence in the bin", names, min=-0.7, max=len(bins) - 0.5)
+    return charts.figure(series, x, charts.share_axis("accuracy", max=1), 250, marks)
 
 
 def headline(found: Evaluated | None) -> tuple[str, str]:
@@ -90,7 +99,8 @@ def _tiles(found: Evaluated) -> list[Tile]:
         Tile(
             "The policy solves" + " (an estimate)" * estimated,
             percent(test.success.value),
-            f"of {counted(test.tasks, 'test task')}, at {money(test.cost.value)} a task",
+            f"of {counted(test.tasks, 'test task')}, at {money(test.cost.value)} a task; "
+            f"Strong solves {percent(test.success.value - test.versus_strong.value)} of those",
             "policy",
         ),
         Tile(
