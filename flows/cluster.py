@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.util import find_spec
 
+from switchpoint.stages.cluster import require_dask
 from switchpoint.stages.session import Session
 
 
@@ -14,8 +14,7 @@ async def sharing(session: Session) -> AsyncIterator[None]:
     if session.config.cluster is None:
         yield
         return
-    if find_spec("prefect_dask") is None:
-        raise session.config.error("[cluster] needs Dask: pip install 'switchpoint[dask]'")
+    require_dask(session.config)
 
     from switchpoint.flows.dask.coordinator import Coordinator
     from switchpoint.flows.dask.link import Link

@@ -50,11 +50,17 @@ def stages_of(project: Project) -> list[str]:
     return [stage for stage in STAGES if not absent.get(stage)]
 
 
-async def run(session: Session, *, limit: int | None = None, retry: bool = False) -> Ran:
+async def run(
+    session: Session,
+    *,
+    limit: int | None = None,
+    retry: bool = False,
+    on_result: Callable[[str, Any], None] = lambda stage, result: None,
+) -> Ran:
     """A stage that stops leaves the later ones what is stored. `limit` holds for each stage."""
     from switchpoint.flows.artifacts import publish_table
 
-    project, night = session.project, _Night(session)
+    project, night = session.project, _Night(session, on_result)
     stages = stages_of(project)
     session.require(*(session.config.endpoints if "collect" in stages else ()))
     if "collect" in stages and "label" in stages and _has_backlog(project):
@@ -97,8 +103,9 @@ def _has_backlog(project: Project) -> bool:
 
 
 class _Night:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, on_result: Callable[[str, Any], None]) -> None:
         self.session = session
+        self.on_result = on_result
         self.ran = Ran()
 
     async def run(self, name: str, stage: Callable[..., Any], **options: Any) -> None:
@@ -126,6 +133,8 @@ class _Night:
         row.seconds = round(time.time() - began, 1)
         row.spent = round(session.purse.spent - before, 9)
         self.ran.stages.append(row)
+        if name in self.ran.results:
+            self.on_result(name, self.ran.results[name])
 
     async def _call(self, stage: Callable[..., Any], spends: bool, options: dict[str, Any]) -> Any:
         if spends:

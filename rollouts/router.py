@@ -118,6 +118,9 @@ class Router:
             thread.close()
 
     async def _begin(self, task: TaskLike) -> Episode:
+        if not isinstance(task, Task | str | None):
+            kind = type(task).__name__
+            raise UserError(f"the task is a {kind}; give a prompt, or Task(id=..., prompt=...)")
         if not isinstance(task, Task):
             task = Task(id=uuid.uuid4().hex, prompt=task or "")
         if self._unwarned and self._unwarned.isdisjoint(task.features):

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Literal
+from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from switchpoint.schemas import jsontext
 
@@ -26,6 +28,13 @@ class Task(BaseModel):
     group: str | None = None
     features: dict[str, Feature] = Field(default_factory=dict)
     data: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("id", "group", mode="before")
+    @classmethod
+    def _as_text(cls, name: object) -> object:
+        """7 and "7" are one name, as in a task file."""
+        plain = isinstance(name, Integral | UUID) and not isinstance(name, bool)
+        return str(name) if plain else name
 
     @cached_property
     def digest(self) -> str:

@@ -1,5 +1,6 @@
 """`check`: find out for a few cents what would go wrong at night."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import get_args
@@ -11,6 +12,7 @@ from switchpoint.endpoints.faults import FIXES
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.errors import CallFault, Halt, UserError
 from switchpoint.schemas.task import Split, Task
+from switchpoint.stages.cluster import probe_cluster
 from switchpoint.stages.probes.agent import AgentProbes
 from switchpoint.stages.probes.endpoint import LONG_WORDS, probe_endpoint
 from switchpoint.stages.probes.finding import Finding, Probe
@@ -56,6 +58,9 @@ async def check(session: Session, *, limit: int | None = None) -> Checked:
         async with open_agent(config) as agent:
             if tasks and steps:
                 await _probe_agent(AgentProbes(session, agent, steps), tasks, found)
+    if config.cluster:
+        with _failing(session, found, probe := Probe("cluster", "workers")):
+            found.append(probe.ok(await asyncio.to_thread(probe_cluster, config)))
     for finding in found:
         finding.detail = session.journal.redact(finding.detail)
     subjects = list(dict.fromkeys(finding.subject for finding in found))

@@ -94,7 +94,10 @@ def _lakes_policy(config: Config | None) -> Path:
     if config is None:
         raise UserError("there is no switchpoint.toml here; name a policy with --policy")
     if "://" in config.lake:
-        raise config.error(f"the lake is remote; download its {POLICY_NAME} and give --policy")
+        raise config.error(
+            f"the lake is remote; download its {POLICY_NAME} (`switchpoint evaluate --out FILE` "
+            "writes a copy) and give --policy"
+        )
     return config.root / Path(config.lake).expanduser() / POLICY_NAME
 
 

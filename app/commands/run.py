@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import argparse
 import importlib
-from typing import TYPE_CHECKING, Any
+import io
+import sys
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TextIO
 
 from switchpoint.commands import collect
 from switchpoint.schemas.errors import UserError
@@ -29,15 +33,34 @@ def main(args: argparse.Namespace) -> int:
         return 0
     if project.config.agent:
         collect.confirm_stale(project, args)
-    return spend_and_report(run, project, args, render, retry=args.retry)
+    if args.json or sys.stderr.isatty():  # there, the progress bar has the screen
+        return spend_and_report(run, project, args, render, retry=args.retry)
+    to_log = partial(_log_stage, sys.stdout)
+    return spend_and_report(run, project, args, _summarise, retry=args.retry, on_result=to_log)
 
 
 def render(ran: Ran) -> None:
+    for stage, result in ran.results.items():
+        _render_stage(stage, result)
+    _summarise(ran)
+
+
+def _render_stage(stage: str, result: Any) -> None:
     from switchpoint.flows.pipeline import BACKLOG
 
-    for stage, result in ran.results.items():
-        say(f"\n== {stage}", "bold")
-        _command("label" if stage == BACKLOG else stage).render(result)
+    say(f"\n== {stage}", "bold")
+    _command("label" if stage == BACKLOG else stage).render(result)
+
+
+def _log_stage(log: TextIO, stage: str, result: Any) -> None:
+    """Write a stage's result as soon as it ends. A reader that has gone stops no stage."""
+    with redirect_stdout(io.StringIO()) as text:
+        _render_stage(stage, result)
+    with suppress(OSError):
+        print(text.getvalue(), end="", file=log, flush=True)
+
+
+def _summarise(ran: Ran) -> None:
     say("\n== summary", "bold")
     rows = [(row.stage, row.status, row.seconds, row.spent) for row in ran.stages]
     table(("stage", "status", "seconds", "spent"), rows)

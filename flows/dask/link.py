@@ -28,10 +28,10 @@ from switchpoint.flows.dask.piece import (
 from switchpoint.schemas.cluster import Cluster
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.jsontext import digest
+from switchpoint.stages.cluster import CONNECT_SECONDS, count_workers
 from switchpoint.stages.session import Session
 
 _LOOPBACK = "127.0.0.1"
-_CONNECT_SECONDS = 30
 _LOCAL_SETTINGS = {
     "distributed.worker.daemon": False,  # agents may start processes, which a daemon cannot
     "distributed.deploy.lost-worker-timeout": "10m",  # a busy machine restarts one slowly
@@ -69,7 +69,7 @@ class Link:
         dask_log.propagate = False
         address = self._cluster.address
         where = {"address": address} if address else {"cluster": self._start_workers()}
-        runner = DaskTaskRunner(**where, client_kwargs={"timeout": _CONNECT_SECONDS})
+        runner = DaskTaskRunner(**where, client_kwargs={"timeout": CONNECT_SECONDS})
         try:
             client = self._exits.enter_context(runner).client
         except OSError as error:
@@ -101,11 +101,7 @@ class Link:
             self._exits.close()
 
     def count_workers(self) -> int:
-        try:
-            self.client.wait_for_workers(1, _CONNECT_SECONDS)
-        except TimeoutError:
-            raise UserError(f"the Dask cluster at {self._cluster.address} has no worker") from None
-        return len(self.client.nthreads())
+        return count_workers(self.client, self._cluster.address)
 
     def _orders(self) -> Orders:
         orders, halt = Orders(self._session.run_id, time.time()), self._session.brake.halt

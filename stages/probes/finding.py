@@ -16,7 +16,7 @@ NO_TASK = ""  # the task id of a probe's calls: they count as spend, and belong 
 class Finding(BaseModel):
     """`fail` means that a run would stop or store nothing, and `warn` that it would learn less."""
 
-    subject: str  # a role, `tasks` or `agent`
+    subject: str  # a role, `tasks`, `agent` or `cluster`
     probe: str
     status: Literal["ok", "warn", "fail"]
     detail: str

@@ -172,3 +172,15 @@ def test_a_prefect_server_that_does_not_answer_is_named(tmp_path):
         status, _, err = finished(config, "collect", PREFECT_API_URL=url)
     assert status == 2 and url in err and len(err.splitlines()) == 1
     assert not server.ledger
+
+
+def test_a_log_gets_each_stage_as_it_ends(tmp_path, prefect, capsys, monkeypatch):
+    logged = []
+    monkeypatch.setattr(
+        "switchpoint.flows.pipeline._later_stages",
+        lambda: logged.append(capsys.readouterr().out) or {},
+    )
+    with scripted(tmp_path) as (config, _):
+        assert main(["run", "--config", str(config)]) == 0
+    assert "== collect\nRan 2 episodes" in logged[0] and "== label" in logged[0]
+    assert capsys.readouterr().out.startswith("\n== summary")

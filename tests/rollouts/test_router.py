@@ -113,3 +113,11 @@ def test_it_runs_without_the_pipeline_s_libraries_and_exits_quietly(server, tmp_
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+async def test_an_id_may_be_a_number_and_a_dict_is_told_what_to_be(server):
+    router = Router(policy(server))
+    assert (await router.run(waiting, Task(id=17, prompt="x", group=3))).task_id == "17"
+    with pytest.raises(UserError, match=r"is a dict; give a prompt, or Task\("):
+        await router.run(waiting, {"id": "a", "prompt": "x"})
+    await router.aclose()

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from support.collecting import THREE_TURNS, is_cheap, query, scripted, turn_of
+from support.running import eventually
 from support.world import simulated_project
 
 from switchpoint.agents.simulated.replies import Raw, Reply, completion
@@ -151,3 +152,29 @@ async def test_a_broken_agent_task_file_and_token_cap_are_all_reported_at_once(t
         "agent: loads": ("fail", "agent.py, line 1"),
     }
     assert_found(found, expected)
+
+
+def test_a_cluster_without_dask_shows_before_the_night(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("switchpoint.stages.cluster.find_spec", lambda name: None)
+    with simulated_project(tmp_path, cluster={"workers": 2}) as (config, _):
+        assert main(["check", "--limit", "0", "--config", str(config)]) == 1
+        assert "[cluster] needs Dask" in capsys.readouterr().out
+        assert main(["collect", "--dry-run", "--config", str(config)]) == 0
+        assert "[cluster] needs Dask" in capsys.readouterr().err
+
+
+def test_a_cluster_is_ready_only_while_it_has_a_worker(tmp_path, monkeypatch, capsys):
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, **loopback) as dask,
+        simulated_project(tmp_path, cluster={"address": dask.scheduler_address}) as (config, _),
+    ):
+        command = ["check", "--limit", "0", "--config", str(config)]
+        assert main(command) == 0
+        assert f"workers at {dask.scheduler_address}: 1" in capsys.readouterr().out
+        dask.scale(0)
+        eventually(lambda: not dask.scheduler.workers)
+        monkeypatch.setattr("switchpoint.stages.cluster.CONNECT_SECONDS", 1.0)
+        assert main(command) == 1
+    assert "Not ready" in (out := capsys.readouterr().out) and "cluster: workers" in out
