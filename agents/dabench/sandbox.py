@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ for name in ("scipy", "sklearn"):
     assert importlib.util.find_spec(name), f"No module named {name!r}"
 """
 LOST = "Python was restarted, and its variables and files are lost."
+INSTALL = "the dabench agent needs its extra: pip install 'switchpoint[dabench]'"
+_MISSING = re.compile(r"No module named '(pandas|scipy|sklearn)'")
 ADVICE = (
     "Install bubblewrap 0.8 or later (apt install bubblewrap, dnf install bubblewrap) and "
     "`pip install 'switchpoint[dabench]'`; or, with Docker, build an image that has python3, "
@@ -98,13 +101,16 @@ class Sandbox:
 
 async def working_kind(options: Options) -> Kind:
     """The first allowed kind of sandbox that starts and has the libraries; else nothing runs."""
-    problems = []
+    problems = {}
     for kind in PROGRAMS if options.sandbox == "auto" else [options.sandbox]:
         problem = await _problem(kind, options)
         if problem is None:
             return kind
-        problems.append(f"{kind}: {problem}")
-    raise UserError(f"model-written code needs a sandbox ({'; '.join(problems)}). {ADVICE}")
+        problems[kind] = problem
+    causes = "; ".join(f"{kind}: {problem}" for kind, problem in problems.items())
+    if missing := _MISSING.search(problems.get("bubblewrap", "")):
+        raise UserError(f"{INSTALL} ({missing[0]})")
+    raise UserError(f"model-written code needs a sandbox ({causes}). {ADVICE}")
 
 
 async def _problem(kind: Kind, options: Options) -> str | None:

@@ -149,6 +149,14 @@ async def test_a_sandbox_that_cannot_start_is_named_with_its_message(tmp_path, m
         await working_kind(Options())
 
 
+@needs_sandbox
+async def test_a_sandbox_without_the_libraries_asks_for_the_extra(monkeypatch):
+    without = "import sys; sys.path.clear(); import pandas"
+    monkeypatch.setattr("switchpoint.agents.dabench.sandbox.PROBE", without)
+    with pytest.raises(UserError, match=r"^the dabench agent needs its extra.*'pandas'"):
+        await working_kind(Options(sandbox="bubblewrap"))
+
+
 async def test_docker_is_asked_for_a_confined_container_that_is_then_removed(table, monkeypatch):
     log, docker = table.with_name("log"), table.with_name("docker")
     docker.write_text(FAKE_DOCKER.format(python=sys.executable, log=str(log)))
