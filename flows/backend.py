@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from switchpoint.schemas.errors import UserError
 
@@ -51,7 +51,7 @@ def prefect_api(root: Path, ui_port: int | None = None, quiet: bool = True) -> I
             server = None
         else:
             _bypass_proxy()
-            ours = {
+            ours: dict[Any, str] = {
                 settings.PREFECT_API_URL: server.api_url(),
                 settings.PREFECT_API_AUTH_STRING: server.password,
             }
