@@ -22,10 +22,13 @@ from switchpoint.schemas.policy import Candidate, Mix
 
 
 class Prior(NamedTuple):
-    """What the training split says of each candidate's gain over a mix, and its weight."""
+    """What the training split says of each candidate's gain over a mix."""
 
     gains: Floats
     trust: Floats
+    """Its weight when candidates are ranked."""
+    credit: Floats
+    """How much of the proof of a gain it supplies."""
 
 
 class Results(NamedTuple):
@@ -56,7 +59,7 @@ class Board:
     tables: dict[Style, Handoffs]
     candidates: list[Candidate] = field(default_factory=list)
     _switches: list[Ints] = field(default_factory=list)
-    _priors: list[tuple[float, float]] = field(default_factory=list)
+    _priors: list[tuple[float, ...]] = field(default_factory=list)
     _live: dict[int, Arm] = field(default_factory=dict)
 
     @classmethod
@@ -78,7 +81,7 @@ class Board:
                 switches = first_reaching(peak, threshold_of(rule))
             self._switches.append(switches)
         self.candidates += candidates
-        self._priors += zip(*prior, strict=True) if prior else [(0.0, 0.0)] * len(candidates)
+        self._priors += zip(*prior, strict=True) if prior else [(0.0, 0.0, 0.0)] * len(candidates)
         return list(range(len(self.candidates) - len(candidates), len(self.candidates)))
 
     def switches(self, index: int) -> Ints:
@@ -109,7 +112,7 @@ class Board:
         success, cost, measured = np.empty(shape), np.empty(shape), np.empty(shape, dtype=bool)
         for place, index in enumerate(indices):
             success[place], cost[place], measured[place] = self._result(index)
-        prior = Prior(*np.array([self._priors[index] for index in indices]).reshape(-1, 2).T)
+        prior = Prior(*np.array([self._priors[index] for index in indices]).reshape(-1, 3).T)
         return Results(success, cost, measured, pairs.sample, pairs.cheap, pairs.strong, prior)
 
     def handoff_share(self, index: int) -> float | None:

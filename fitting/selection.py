@@ -71,6 +71,15 @@ def margin_guard(error: Floats, margin: float) -> Floats:
     return np.asarray(np.clip(margin, error, 3 * error))
 
 
+def mix_guard(error: Floats, credit: Floats) -> Floats:
+    """The lead over a mix that a rule must show.
+
+    Two errors would throw away a small true gain too often, however much the training split says
+    for it. So that split may supply one of them, never both.
+    """
+    return np.asarray(np.clip(BEYOND_CHANCE * error - credit, error, BEYOND_CHANCE * error))
+
+
 def constraints(results: Results, candidates: Sequence[Candidate], goal: Goal) -> list[Constraint]:
     sample, cheap, strong = results.sample, results.cheap, results.strong
     plain = np.array([is_plain(candidate) for candidate in candidates])
@@ -79,7 +88,9 @@ def constraints(results: Results, candidates: Sequence[Candidate], goal: Goal) -
         for rule in (CHEAP_ALONE, STRONG_ALONE)
     )
     gains = over_mix(results)
-    found = [Constraint(gains, BEYOND_CHANCE * sample.error(gains, 1.0), ~plain, True)]
+    found = [
+        Constraint(gains, mix_guard(sample.error(gains, 1.0), results.prior.credit), ~plain, True)
+    ]
     if goal.budget is None:
         lead = cheap.success - strong.success
         upset = sample.mean(lead) > BEYOND_CHANCE * sample.error(lead, 1.0)
@@ -122,7 +133,8 @@ def merit(results: Results, goal: Goal) -> Floats:
 def prior_from(train: Board, candidates: Sequence[Candidate], dev_groups: int) -> Prior | None:
     """What the training split says of each candidate.
 
-    It counts only as far as it measured the handoffs, as a rule seeks out estimates that are high.
+    In a ranking it counts only as far as it measured the handoffs: a rule seeks out the estimates
+    that are too high, so it would outrank one whose handoffs are all measured.
     """
     if not len(train.pairs):
         return None
@@ -130,8 +142,10 @@ def prior_from(train: Board, candidates: Sequence[Candidate], dev_groups: int) -
     entered = board.add(candidates)
     results = board.results(entered)
     handoffs = np.array([board.handoff_share(index) or 1.0 for index in entered])
-    groups = sample.groups * np.maximum(1 - sample.mean(~results.measured) / handoffs, 0)
-    return Prior(sample.mean(over_mix(results)), groups / (groups + dev_groups + OVERFIT_GROUPS))
+    measured = sample.groups * np.maximum(1 - sample.mean(~results.measured) / handoffs, 0)
+    trust, weight = (n / (n + dev_groups + OVERFIT_GROUPS) for n in (measured, sample.groups))
+    gains = sample.mean(over_mix(results))
+    return Prior(gains, np.asarray(trust), weight * gains)
 
 
 def ranking(results: Results, candidates: Sequence[Candidate], goal: Goal) -> list[int]:

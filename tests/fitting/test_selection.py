@@ -7,7 +7,7 @@ from switchpoint.fitting.board import Board, Prior, is_plain
 from switchpoint.fitting.candidates import CHEAP, STRONG, build_candidates
 from switchpoint.fitting.race import Race
 from switchpoint.fitting.sample import Sample
-from switchpoint.fitting.selection import Goal, over_mix, select
+from switchpoint.fitting.selection import Goal, over_mix, prior_from, select
 from switchpoint.fitting.verdict import (
     compare,
     doubt_about,
@@ -94,11 +94,30 @@ def test_the_current_policy_stays_until_it_is_beaten_beyond_chance_or_misses_the
 
 def test_a_better_showing_on_the_training_split_does_not_unseat_the_current_policy():
     board, candidates = Board.of(random_pairs(400), []), [CHEAP, STRONG, stall(2), stall(1.5)]
-    prior = Prior(gains=np.array([0.0, 0.0, 0.1, 0.3]), trust=np.full(4, 0.5))
+    prior = Prior(np.array([0.0, 0.0, 0.1, 0.3]), trust=np.full(4, 0.5), credit=np.zeros(4))
     results, goal = board.results(board.add(candidates, prior)), Goal(budget=30.0)
     assert (results.success[2] == results.success[3]).all()
     assert select(results, candidates, goal) == 3
     assert select(results, candidates, goal, current=2) == 2
+
+
+@pytest.mark.parametrize(
+    ("errors", "credit", "accepted"),
+    [(2.1, 0.0, True), (1.5, 0.0, False), (1.5, 1.0, True), (0.9, 1.0, False), (2.1, -1.0, True)],
+)
+def test_the_training_split_supplies_at_most_half_the_proof_of_a_gain(errors, credit, accepted):
+    mix = Candidate(name="mix", family="mix", rule=Mix(share=0.1))
+    board, candidates = Board.of(random_pairs(400), []), [CHEAP, STRONG, mix, stall(2)]
+    results = board.results(board.add(candidates, Prior(*np.zeros((2, 4)), np.full(4, credit))))
+    gains = over_mix(results)[3]
+    results.success[3] += errors * results.sample.error(gains, 1.0) - gains.mean()
+    assert select(results, candidates, Goal(budget=25.0)) == (3 if accepted else 2)
+
+
+def test_estimated_handoffs_earn_a_rule_no_place_in_the_ranking():
+    train, restart = Board.of(random_pairs(3000), ["raw"]), stall(2)
+    prior = prior_from(train, [restart, restart.model_copy(update={"style": "raw"})], 1000)
+    assert prior.trust == pytest.approx([0.5, 0.0]) and prior.credit.min() > 0
 
 
 @pytest.mark.parametrize("tax", [0.0, 0.5])
