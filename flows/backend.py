@@ -135,14 +135,23 @@ class _OwnServer:
 
 def _require_server() -> None:
     from prefect.client.orchestration import get_client
+    from prefect.exceptions import PrefectHTTPStatusError
 
     with get_client(sync_client=True) as client:
+        server = f"The Prefect server at {client.api_url.copy_with(userinfo=b'')}"
         if (error := client.api_healthcheck()) is not None:
-            address = client.api_url.copy_with(userinfo=b"")
             raise UserError(
-                f"The Prefect server at {address} does not answer ({type(error).__name__}). "
+                f"{server} does not answer ({type(error).__name__}). "
                 "Start it, or unset PREFECT_API_URL to run without it."
             )
+        try:
+            client.hello()  # unlike the health check, it needs the password
+        except PrefectHTTPStatusError as refusal:
+            if refusal.response.status_code == 401:
+                raise UserError(
+                    f"{server} refuses the login. Set PREFECT_API_AUTH_STRING to its "
+                    "user:password, or PREFECT_API_KEY for Prefect Cloud."
+                ) from None
 
 
 def _bypass_proxy() -> None:

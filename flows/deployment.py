@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import PrefectException
+from prefect.exceptions import PrefectException, PrefectHTTPStatusError
 from prefect.runner import Runner
 from prefect.runtime import flow_run
 from prefect.schedules import Cron
@@ -102,7 +102,11 @@ async def _serve(plan: Timetable, announce: Announce) -> None:
 def _refusals(plan: Timetable) -> Iterator[None]:
     try:
         yield
-    except (PrefectException, RuntimeError, ValueError) as error:
-        hint = f"; does the work pool {plan.work_pool!r} exist?" if plan.work_pool else ""
-        cause = str(error).strip() or type(error).__name__
-        raise UserError(f"Prefect refused the deployment ({cause}){hint}") from None
+    except (PrefectException, PrefectHTTPStatusError, RuntimeError, ValueError) as error:
+        hint = f"; does the work pool {plan.work_pool!r} exist? See `prefect work-pool create`"
+        if isinstance(error, PrefectHTTPStatusError):
+            cause = f"HTTP {error.response.status_code}"
+        else:
+            cause = str(error).strip() or type(error).__name__
+        refused = f"Prefect refused the deployment ({cause})"
+        raise UserError(refused + hint if plan.work_pool else refused) from None

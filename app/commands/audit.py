@@ -88,6 +88,8 @@ def _render_suspects(result: Audit, top: int) -> None:
     ][:top]
     if rows:
         table(("rank", "task", "window", "score", "why"), rows, "Most suspect first")
+        if rows[-1][0] > len(rows):
+            say("Ranks count all windows; those with no flag are not listed.")
         say("Read one with `switchpoint show TASK`; correct it with `switchpoint window`.")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from switchpoint import terminal
+from switchpoint.schemas.errors import UserError
 from switchpoint.spending import add_spending_options
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ def main(args: argparse.Namespace) -> int:
     if args.dry_run:
         terminal.emit(args, plan_evaluate(project, limit=args.limit), render_plan)
         return 0
+    if args.out:  # a place that cannot be written shows before anything is bought
+        if args.out.is_dir():
+            raise UserError(f"--out {args.out} is a folder; name a file")
+        args.out.parent.mkdir(parents=True, exist_ok=True)
     result = _evaluate(project, args.limit, args.until)
     terminal.emit(args, result, render)
     if args.out and result.selected:

@@ -41,7 +41,10 @@ def main(args: argparse.Namespace) -> int:
 
 def render(result: "Thresholds") -> None:
     if not result.points:
-        terminal.say("No decisions: the shadowed episodes hold no typed choice or listed tool.")
+        terminal.say(
+            "No decisions yet: `switchpoint shadow` makes them from the typed choices and tool "
+            "calls in training episodes."
+        )
         return
     columns = ["point", "LLM", "decisions", "ΔC", "V", "threshold", "takes", "saves a task (est.)"]
     rows = [

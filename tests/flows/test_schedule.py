@@ -98,7 +98,9 @@ def test_a_work_pool_gets_the_deployment_and_the_command_ends(tmp_path, prefect,
         assert main([*words, "absent"]) == 2
         assert "does the work pool 'absent' exist" in capsys.readouterr().err
         assert main([*words, tmp_path.name]) == 0
-    out = capsys.readouterr().out
+        assert main([*words, "absent"]) == 2  # Prefect refuses an update in another way
+    out, err = capsys.readouterr()
+    assert "does the work pool 'absent' exist" in err
     assert "-02-29 03:30 JST" in out and "Must stay alive: your Prefect server, and a worker" in out
     (made,) = prefect.post("/deployments/filter", work_pools={"name": {"any_": [tmp_path.name]}})
     assert made["parameters"]["until"] == "07:00"

@@ -184,3 +184,15 @@ def test_a_log_gets_each_stage_as_it_ends(tmp_path, prefect, capsys, monkeypatch
         assert main(["run", "--config", str(config)]) == 0
     assert "== collect\nRan 2 episodes" in logged[0] and "== label" in logged[0]
     assert capsys.readouterr().out.startswith("\n== summary")
+
+
+def test_a_prefect_server_that_wants_a_password_says_where_it_goes(tmp_path, prefect):
+    from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+
+    with (
+        scripted(tmp_path) as (config, server),
+        temporary_settings({PREFECT_API_AUTH_STRING: "admin:wrong"}),
+        pytest.raises(UserError, match=r"refuses the login\. Set PREFECT_API_AUTH_STRING"),
+    ):
+        switchpoint.collect(config)
+    assert not server.ledger

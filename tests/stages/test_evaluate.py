@@ -182,10 +182,11 @@ def test_imported_logs_measure_restarts_and_mark_the_rest_as_estimates(
     strong = logs.write_lines(tmp_path / "strong.jsonl", [logs.chat(n, True) for n in range(120)])
     import_logs(tmp_path, cheap=cheap, strong=strong)
     monkeypatch.chdir(tmp_path)
-    assert main(["evaluate", "--json", "--out", "copy.json"]) == 0
+    assert main(["evaluate", "--out", "."]) == 2
+    assert main(["evaluate", "--json", "--out", "new/copy.json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert any("assumed to cost 6.75" in note for note in result["notes"])
-    assert load_policy("copy.json").id == result["policy_id"]
+    assert load_policy("new/copy.json").id == result["policy_id"]
     lines = {line["policy"]: line for line in result["results"] if line["split"] == "dev"}
     restart, raw = lines["step 2, restart"], lines["step 2, raw"]
     assert (restart["measured"], restart["cost"], raw["measured"]) == (True, 2 + 2 * 6.75, False)
