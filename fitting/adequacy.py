@@ -125,10 +125,11 @@ def _held_out(
     """(shares, records): each record's log-likelihood under fits that never saw its cluster."""
     fold = rng.permutation(cluster.max() + 1) % FOLDS
     scores = np.empty((len(shares), len(records)))
+    fit = None
     for held in range(FOLDS):
         pool, tested = rng.permutation(np.flatnonzero(fold != held)), fold[cluster] == held
         for row, share in enumerate(shares):
             training = records.take(np.isin(cluster, pool[: round(share * len(pool))]))
-            theta = fit_tacit(training, penalty=penalty, starts=1).parameters
-            scores[row, tested] = log_likelihood(theta, records.take(tested))
+            fit = fit_tacit(training, penalty=penalty, starts=1, near=fit)
+            scores[row, tested] = log_likelihood(fit.parameters, records.take(tested))
     return np.asarray(np.maximum(scores, WORST_SCORE))

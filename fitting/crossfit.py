@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from switchpoint.fitting.habits import Ints, opening_chances
+from switchpoint.fitting.habits import opening_chances
 from switchpoint.fitting.likelihood import Floats, Records, log_mass
-from switchpoint.fitting.tacit import fit_tacit
+from switchpoint.fitting.sample import Flags, Ints
+from switchpoint.fitting.tacit import Fit, fit_tacit
 from switchpoint.fitting.threads import one_blas_thread
 
 FOLDS = 10
@@ -39,22 +39,29 @@ def window_chances(
 
 
 def _threshold_chances(
-    records: Records, whole: Floats, marked: NDArray[np.bool_], folds: Ints, penalty: float
+    records: Records, whole: Floats, marked: Flags, folds: Ints, penalty: float
 ) -> Floats:
     """The chance that each marked interval holds the threshold, given that U(C), `whole`, does."""
     chances = np.full(len(records), np.nan)
+    first = second = None
     for fold in np.unique(folds[marked]):
         seen, held = records.timed & (folds != fold), marked & (folds == fold)
         # Wrong windows widen the fitted spread, which would hide their like. So fit, then refit.
-        doubted = marked & (_chances(records, whole, seen, penalty) < _DOUBTED)
-        chances[held] = _chances(records, whole, seen & ~doubted, penalty)[held]
+        first = _fit(records.take(seen), penalty, first)
+        doubted = marked & (_chances(records, whole, first) < _DOUBTED)
+        second = _fit(records.take(seen & ~doubted), penalty, second or first)
+        chances[held] = _chances(records, whole, second)[held]
     return chances
 
 
-def _chances(records: Records, whole: Floats, seen: NDArray[np.bool_], penalty: float) -> Floats:
-    if not seen.any():
+def _fit(seen: Records, penalty: float, near: Fit | None) -> Fit | None:
+    return fit_tacit(seen, penalty=penalty, starts=1, near=near) if len(seen) else None
+
+
+def _chances(records: Records, whole: Floats, fit: Fit | None) -> Floats:
+    if fit is None:
         return np.full(len(records), np.nan)
-    theta = fit_tacit(records.take(seen), penalty=penalty, starts=1).parameters
+    theta = fit.parameters
     low, high, end = (
         theta.z(records.x, u @ theta.w) for u in (records.lower, records.upper, whole)
     )

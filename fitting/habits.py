@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from switchpoint.fitting.likelihood import Floats
-
-Ints = NDArray[np.int64]
+from switchpoint.fitting.sample import Ints
 
 STRAY = 0.1  # the share of windows taken to open anywhere, so that wrong ones teach little
 _RIDGE = 3.0
@@ -34,6 +32,13 @@ class _Block:
     @cached_property
     def firsts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def curvature(self) -> Floats:
+        """The sum over episodes of x's covariance: about the loss's Hessian at 0."""
+        means = np.add.reduceat(self.x, self.firsts) / self.lengths[:, None]
+        weighted = self.x / np.repeat(self.lengths, self.lengths)[:, None]
+        return np.asarray(weighted.T @ self.x - means.T @ means)
 
     def openings(self, theta: Floats) -> Floats:
         """The chance that its episode's window opens at each checkpoint."""
@@ -94,11 +99,18 @@ def _surroundings(total: Floats, lengths: Ints) -> Floats:
 
 
 def _fit(seen: Sequence[_Block]) -> Floats:
-    def loss(theta: Floats) -> tuple[float, Floats]:
-        values, gradients = zip(*(block.loss(theta) for block in seen), strict=True)
-        return float(_RIDGE * theta @ theta / 2 + sum(values)), _RIDGE * theta + sum(gradients)
+    """The columns overlap, so the search runs on a scale on which the loss starts out round."""
+    size = seen[0].x.shape[1]
+    if not size:  # no episode has a second checkpoint
+        return np.zeros(0)
+    curvature = _RIDGE * np.eye(size) + sum(block.curvature for block in seen)
+    scale = np.linalg.inv(np.linalg.cholesky(curvature))
 
-    start = np.zeros(seen[0].x.shape[1])
-    if not len(start):  # no episode has a second checkpoint
-        return start
-    return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-6).x)
+    def loss(point: Floats) -> tuple[float, Floats]:
+        theta = point @ scale
+        values, gradients = zip(*(block.loss(theta) for block in seen), strict=True)
+        value = _RIDGE * theta @ theta / 2 + sum(values)
+        return float(value), scale @ (_RIDGE * theta + sum(gradients))
+
+    found = minimize(loss, np.zeros(size), jac=True, method="L-BFGS-B", tol=1e-6)
+    return np.asarray(found.x @ scale)

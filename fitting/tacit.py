@@ -17,6 +17,8 @@ LEAST_RIDGE = 1e-8
 EDGE = 0.005
 """A diagnostic with less than this share of the risk lies at the boundary of the simplex."""
 FEW_INTERVALS = 10
+MANY_INTERVALS = 1000
+"""With fewer, where a fit starts may decide which optimum it finds."""
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,22 @@ class Fit:
     log_likelihood: float
     convergence: Convergence
     warnings: list[str]
+    point: Floats
+    """(w, β, s) on the optimiser's scale."""
 
 
-def fit_tacit(records: Records, *, penalty: float = 1.0, starts: int = 3) -> Fit:
+def fit_tacit(
+    records: Records, *, penalty: float = 1.0, starts: int = 3, near: Fit | None = None
+) -> Fit:
     """Maximise the weighted log-likelihood less penalty · ½‖standardised slopes‖².
 
     Any non-empty set of records gives a finite model; `warnings` says what is thin about it.
+    `near` is a fit of similar records. A large fit starts from it, which saves most of its steps.
     """
     if not len(records):
         raise ValueError("there are no records to fit")
     problem = _Problem(records, penalty)
-    incidence, optima = problem.fit_incidence(), problem.fit_timing(starts)
+    incidence, optima = problem.fit_incidence(), problem.fit_timing(starts, near)
     timing = optima[0]
     theta = problem.parameters(np.r_[incidence.point, timing.point])
     separated = problem.is_separated(timing)
@@ -58,6 +65,7 @@ def fit_tacit(records: Records, *, penalty: float = 1.0, starts: int = 3) -> Fit
         log_likelihood=float(records.weight @ log_likelihood(theta, records)),
         convergence=convergence,
         warnings=_warnings(records, theta, errors, convergence, separated),
+        point=timing.point,
     )
 
 
@@ -97,14 +105,16 @@ class _Problem:
         start = np.zeros(len(self.ridge))
         return maximise(self.incidence, self.ridge, start, self.records.weight.sum())
 
-    def fit_timing(self, starts: int) -> list[Optimum]:
+    def fit_timing(self, starts: int, near: Fit | None) -> list[Optimum]:
         """An optimum for each start, best first.
 
         Given w there is one optimum, so only w differs between starts: equal, then seeded draws.
         """
         free, weight = self.timing.free, self.records.weight.sum()
         ridge = np.r_[np.full(free, self.guard), self.ridge, self.guard]
-        first = maximise(self.timing, ridge, np.zeros(len(ridge)), weight)
+        large = (self.records.kind == "interval").sum() >= MANY_INTERVALS
+        warm = near.point if near and large and len(near.point) == len(ridge) else None
+        first = maximise(self.timing, ridge, np.zeros(len(ridge)) if warm is None else warm, weight)
         others = [
             maximise(self.timing, ridge, np.r_[tilt, first.point[free:]], weight, first)
             for tilt in np.random.default_rng(0).normal(size=(starts - 1 if free else 0, free))

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc, betaincinv
 
+from switchpoint.fitting.likelihood import Floats
+from switchpoint.fitting.sample import Flags
 from switchpoint.schemas.thresholds import Bin, Threshold
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 Numbers = NDArray[np.intp]
 
 BINS = 10

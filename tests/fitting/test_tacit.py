@@ -171,3 +171,12 @@ def test_any_small_set_of_records_gives_a_finite_model(seed, n, penalty):
     assert np.isfinite([*flat(fit.parameters), fit.log_likelihood]).all()
     assert fit.parameters.w.sum() == pytest.approx(1) and (fit.parameters.w >= 0).all()
     assert fit.convergence.converged or penalty == 0
+
+
+def test_only_a_large_fit_starts_from_a_near_one_and_it_ends_at_the_same_optimum():
+    near = fit_tacit(drawn(8000, seed=1), starts=1)
+    large, small = drawn(8000), drawn(200)
+    cold, warm = fit_tacit(large, starts=1), fit_tacit(large, starts=1, near=near)
+    assert warm.convergence.iterations < cold.convergence.iterations
+    assert flat(warm.parameters) == pytest.approx(flat(cold.parameters), abs=1e-6)
+    assert (fit_tacit(small, near=near).point == fit_tacit(small).point).all()
