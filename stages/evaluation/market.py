@@ -141,7 +141,9 @@ class Market:
 
     def enter_stored(self, split: Split, board: Board) -> None:
         """Enter whatever else the lake has, such as forks bought for an earlier policy."""
-        for forks in board.forks_for(range(len(board.candidates))):
+        for style, rows, at in board.forks_for(range(len(board.candidates))):
+            stored = self.stored_forks(split, style)[rows, at]
+            forks = Forks(style, rows[stored], at[stored])
             runs = [self._stored.get(order.key) for order in _fork_orders(split, board, forks)]
             board.tables[forks.style].record(forks, _as_arm(runs))
 
