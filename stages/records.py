@@ -74,7 +74,7 @@ def build(
 
 
 def rebuild(config: ProjectLike = None, snapshot: str = "current") -> Built:
-    """Build a snapshot again from the lake's rows and its manifest, and check its hash."""
+    """Build a snapshot again from the lake's rows, check its hash, and make it current."""
     project = Project.open(config)
     manifest = snapshots.find(project.lake, snapshot)
     again = build(project, manifest.options, manifest.as_of)
@@ -85,6 +85,11 @@ def rebuild(config: ProjectLike = None, snapshot: str = "current") -> Built:
             f"snapshot {manifest.id} cannot be rebuilt: its hash is {manifest.hash[:12]}, and the "
             f"lake gives {again.manifest.hash[:12]}"
             + (f"; {cause}" if changed else "; a filter must give the same rows each time")
+        )
+    if (current := snapshots.current_id(project.lake)) not in (None, manifest.id):
+        log.warning(
+            f"Snapshot {manifest.id} replaces {current} as the one that `fit` uses; "
+            "`switchpoint records` returns to what the lake gives now."
         )
     return publish(project, TrainingSet(again.records, manifest))
 

@@ -148,7 +148,7 @@ def status(config: ProjectLike = None) -> Status:
     bought, arms = scalar(con, _LAST_TO_BUY), drift(con)
     found = Status(
         last_run=next(iter(runs), None),
-        last_good_run=next((run for run in runs if run.status in GOOD_ENDINGS), None),
+        last_good_run=_last_good(runs),
         tasks=scalar(con, "SELECT count(*) FROM wanted"),
         planned=sum(counts.values()),
         done=sum(ab.values()),
@@ -194,6 +194,12 @@ def _runs(project: Project, con: Connection) -> list[Run]:
             row["status"] = "running" if place == 0 and is_busy(project.lake) else "killed"
         row["hours_ago"] = (now() - (row["ended_at"] or row["started_at"])) / timedelta(hours=1)
     return [Run(**row) for row in rows]
+
+
+def _last_good(runs: list[Run]) -> Run | None:
+    """Where `run` is in use, a single stage by hand must not hide that the nights are failing."""
+    whole = [run for run in runs if run.command == "run"]
+    return next((run for run in whole or runs if run.status in GOOD_ENDINGS), None)
 
 
 def _next_steps(project: Project, found: Status, imported: bool) -> list[str]:

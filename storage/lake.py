@@ -20,7 +20,7 @@ from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.tables import FORMAT_VERSION, Table, all_tables
 from switchpoint.storage import catalog
 from switchpoint.storage.arrow import schema_of
-from switchpoint.storage.s3 import open_bucket
+from switchpoint.storage.s3 import KEYS_HINT, open_bucket
 
 MERGED = "-merged.parquet"
 REPLACES = ".replaces.json"  # beside a merged file: the names of the files that it stands for
@@ -58,7 +58,8 @@ class Lake:
                 raise UserError(f"{self}: there is no bucket {bucket}; create it first")
             found = jsontext.loads(marker)["format"] if marker else FORMAT_VERSION
         except (OSError, pa.ArrowInvalid) as error:
-            raise UserError(f"{self}: the lake cannot be opened: {error}") from None
+            fix = f" {KEYS_HINT}" if self.remote and "ACCESS_DENIED" in str(error) else ""
+            raise UserError(f"{self}: the lake cannot be opened: {error}{fix}") from None
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self.path('format.json')}: this is not a lake's marker") from None
         if found > FORMAT_VERSION:

@@ -10,6 +10,7 @@ import pyarrow.fs
 from switchpoint.schemas.errors import UserError
 from switchpoint.schemas.jsontext import digest
 
+KEYS_HINT = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile in ~/.aws."
 _OPTIONS = ("endpoint_override", "scheme", "region")  # as in pyarrow's own addresses
 _ATTEMPTS = 6
 

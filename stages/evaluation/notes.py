@@ -10,6 +10,7 @@ from switchpoint.policy.diagnostics import BUILT_IN
 from switchpoint.schemas.config import Config
 from switchpoint.schemas.evaluation import Evaluated
 from switchpoint.schemas.policy import CHEAP_ALONE, Candidate
+from switchpoint.schemas.text import figure
 from switchpoint.stages.evaluation.contest import Contest
 
 ESTIMATES_ONLY = (
@@ -58,18 +59,19 @@ def on_restarts(contest: Contest, chosen: int) -> Iterator[str]:
         success, cost = (results.sample.mean(v[best]) for v in (results.success, results.cost))
         yield (
             f"A restart does better on the development split: {board.candidates[field[best]].name} "
-            f"solves {success:.1%} at {cost:.4g} a task. If running the agent twice on a task is "
-            'safe in production, add "restart" to styles under [deployment].'
+            f"solves {success:.1%} at {figure(cost)} a task. If running the agent twice on a task "
+            'is safe in production, add "restart" to styles under [deployment].'
         )
 
 
 def on_verdict(result: Evaluated, selected: Candidate) -> Iterator[str]:
     assert result.verdict
     cost = next((line.cost for line in result.results if line.selected), 0.0)
+    budget = figure(result.budget or 0.0, 6)
     if result.budget is not None and cost > result.budget:
-        yield f"Nothing is within the budget of {result.budget:g}; {selected.name} is the cheapest."
+        yield f"Nothing is within the budget of {budget}; {selected.name} is the cheapest."
     elif result.budget is not None and result.test and result.test.cost.low > result.budget:
-        yield f"On the test split the policy costs more than the budget of {result.budget:g}."
+        yield f"On the test split the policy costs more than the budget of {budget}."
     agrees = {
         "use_cheap": is_plain(selected) and selected.rule == CHEAP_ALONE,
         "use_strong": is_plain(selected) and selected.rule != CHEAP_ALONE,

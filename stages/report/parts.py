@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 
 from switchpoint.schemas.jsontext import Json
+from switchpoint.schemas.text import figure
 
 
 @dataclass
@@ -61,7 +61,7 @@ def money(amount: float | None) -> str:
     """An amount in the unit of the configured prices."""
     if amount is None:
         return "no price"
-    return f"{amount:,.2f}" if abs(amount) >= 1 else f"{Decimal(f'{amount:.3g}'):f}"
+    return f"{amount:,.2f}" if abs(amount) >= 1 else figure(amount, 3)
 
 
 def counted(count: int, noun: str) -> str:

@@ -32,7 +32,7 @@ def lake(tmp_path):
     return lake.store()
 
 
-def test_an_old_snapshot_is_rebuilt_after_collection_corrections_and_compaction(lake):
+def test_an_old_snapshot_is_rebuilt_after_collection_corrections_and_compaction(lake, caplog):
     first = records(lake.path)
     lake.pair("later", "01", window=(2, 2), features={"new": 1}).label("t00", (3, 3), "v2").store()
     lake.correct_window("t03", "set", 1, 2)
@@ -47,6 +47,7 @@ def test_an_old_snapshot_is_rebuilt_after_collection_corrections_and_compaction(
         load(lake.project, first.id)
 
     again = rebuild(lake.path, first.id[:6])
+    assert f"Snapshot {first.id} replaces" in caplog.text
     assert (again.id, again.hash) == (first.id, first.hash)
     assert len(load(lake.project).records) == 18
 

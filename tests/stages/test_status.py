@@ -10,11 +10,13 @@ import pytest
 from scipy.stats import binomtest
 from support.collecting import THREE_TURNS, collected, is_cheap, query, scripted, task_of
 from support.world import simulated_project, write_project
+from support.written_lake import WrittenLake
 
 from switchpoint.agents.simulated.replies import Raw, Reply, completion
 from switchpoint.cli import main
 from switchpoint.rollouts.job import Job
 from switchpoint.schemas.clock import now
+from switchpoint.schemas.tables.core import RUNS
 from switchpoint.schemas.task import Task
 from switchpoint.stages.label import label
 from switchpoint.stages.projection import project_collect
@@ -168,3 +170,13 @@ def test_a_dry_run_tells_of_forks_to_come_and_of_what_would_stop_the_run(tmp_pat
     write_project(tmp_path, server.url, agent="agent.py:rnu")
     assert main(["collect", "--dry-run", "--config", str(config)]) == 0
     assert "has no function rnu" in capsys.readouterr().err
+
+
+def test_a_stage_run_by_hand_does_not_hide_failing_nights(tmp_path):
+    lake = WrittenLake(tmp_path)
+    for days, command, ending in ((3, "run", "done"), (2, "run", "failed"), (1, "collect", "done")):
+        began = now() - timedelta(days=days)
+        row = {"run_id": str(days), "command": command, "status": ending, "started_at": began}
+        lake.lake.append(RUNS, [row])
+    found = status(lake.path)
+    assert (found.last_good_run.run_id, found.last_run.run_id) == ("3", "1")

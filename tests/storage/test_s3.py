@@ -106,7 +106,7 @@ def test_a_missing_bucket_and_a_wrong_key_are_named(address, monkeypatch):
     with pytest.raises(UserError, match="no bucket ponds"):
         Lake(address("a").replace("lakes", "ponds"))
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
-    with pytest.raises(UserError, match=r"s3://lakes/a: .*ACCESS_DENIED") as refused:
+    with pytest.raises(UserError, match=r"s3://lakes/a: .*ACCESS_DENIED.*AWS_SECRET") as refused:
         Lake(address("a"))
     assert "wrong-secret" not in str(refused.value)
 
