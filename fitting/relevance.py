@@ -40,5 +40,5 @@ def _slopes(gram: Floats, moments: Floats, groups: Ints, rows: int) -> Floats:
         wanted = (np.bincount(groups, determined) + _SCEPTICISM) / sizes
         penalties = wanted.clip(1e-3, _MOST_PENALTY)[groups]
         unexplained = rows - 2 * slopes @ moments + slopes @ gram @ slopes
-        noise = max(unexplained / max(rows - 1 - determined.sum(), 1), 1e-6)
+        noise = max(float(unexplained) / max(rows - 1 - float(determined.sum()), 1), 1e-6)
     return slopes
