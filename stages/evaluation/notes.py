@@ -56,7 +56,8 @@ def on_restarts(contest: Contest, chosen: int) -> Iterator[str]:
     results = contest.results(field)
     best = select(results, contest.candidates(field), contest.goal, field.index(chosen))
     if field[best] in restarts:
-        success, cost = (results.sample.mean(v[best]) for v in (results.success, results.cost))
+        mean = results.sample.mean
+        success, cost = float(mean(results.success[best])), float(mean(results.cost[best]))
         yield (
             f"A restart does better on the development split: {board.candidates[field[best]].name} "
             f"solves {success:.1%} at {figure(cost)} a task. If running the agent twice on a task "
