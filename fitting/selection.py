@@ -19,7 +19,7 @@ from switchpoint.schemas.policy import CHEAP_ALONE, STRONG_ALONE, Candidate
 BEYOND_CHANCE = 2.0
 """Standard errors by which a rule must beat the mix, and a challenger the current policy."""
 OVERFIT_GROUPS = 2000
-"""Rules flatter the split that they were fitted on, so one much smaller than this has no say."""
+"""Rules flatter the split that they were fitted on, so one smaller than this has no say."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def prior_from(train: Board, candidates: Sequence[Candidate], dev_groups: int) -
     In a ranking it counts only as far as it measured the handoffs: a rule seeks out the estimates
     that are too high, so it would outrank one whose handoffs are all measured.
     """
-    if not len(train.pairs):
+    if train.pairs.sample.groups < OVERFIT_GROUPS:
         return None
     board, sample = Board(train.pairs, train.tables), train.pairs.sample
     entered = board.add(candidates)

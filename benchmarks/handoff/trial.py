@@ -138,11 +138,11 @@ class Trial:
 
     def choose(self, restarts: bool = True) -> Choice:
         """`restarts` is whether the deployment declares them safe."""
-        assert self._prior
         allowed = np.array([restarts or c.style != "restart" for c in self.candidates])
         candidates = list(compress(self.candidates, allowed))
         board, before = self._dev_board(), self.dev.spent
-        every = board.add(candidates, Prior(*(values[allowed] for values in self._prior)))
+        prior = self._prior and Prior(*(values[allowed] for values in self._prior))
+        every = board.add(candidates, prior)
         race = Race(board, every, self.goal)
         for wanted in race.rounds():
             self.dev.buy(board, wanted)

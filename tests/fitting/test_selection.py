@@ -7,7 +7,7 @@ from switchpoint.fitting.board import Board, Prior, is_plain
 from switchpoint.fitting.candidates import CHEAP, STRONG, build_candidates
 from switchpoint.fitting.race import Race
 from switchpoint.fitting.sample import Sample
-from switchpoint.fitting.selection import Goal, over_mix, prior_from, select
+from switchpoint.fitting.selection import Goal, over_mix, prior_from, qualified, select
 from switchpoint.fitting.verdict import (
     compare,
     doubt_about,
@@ -118,6 +118,18 @@ def test_estimated_handoffs_earn_a_rule_no_place_in_the_ranking():
     train, restart = Board.of(random_pairs(3000), ["raw"]), stall(2)
     prior = prior_from(train, [restart, restart.model_copy(update={"style": "raw"})], 1000)
     assert prior.trust == pytest.approx([0.5, 0.0]) and prior.credit.min() > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_on_small_splits_no_qualified_candidate_is_as_good_and_cheaper(seed):
+    train, dev = (Board.of(random_pairs(n, seed + n), []) for n in (240, 60))
+    goal = Goal(budget=26.0)
+    candidates = build_candidates(train, dev, MODEL, goal)
+    results = dev.results(dev.add(candidates, prior_from(train, candidates, 60)))
+    chosen = select(results, candidates, goal)
+    success, cost = results.success.mean(axis=1), results.cost.mean(axis=1)
+    better = (success >= success[chosen]) & (cost < cost[chosen] - 1e-9)
+    assert not (better & qualified(results, candidates, goal)).any()
 
 
 @pytest.mark.parametrize("tax", [0.0, 0.5])
