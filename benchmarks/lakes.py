@@ -7,6 +7,7 @@ a simulated server at `url`, forks and live runs work too.
 """
 
 import argparse
+import hashlib
 import os
 import random
 import re
@@ -81,15 +82,15 @@ SELECT *,
         turn('user', prompt)) AS added,
     coalesce(lag(erred) OVER steps_of, false) AS erred_before,
     coalesce(lag(NOT fresh) OVER steps_of, false) AS repeated_before
-FROM seen WINDOW steps_of AS (PARTITION BY key ORDER BY step);
+FROM seen WINDOW steps_of AS (PARTITION BY key ORDER BY step)
+ORDER BY task_id, key, step;
 """
 
 _CALLS = """
 SELECT
     key, task_id, 0 AS attempt, step - 1 AS "call", step, true AS is_step, arm AS role, model,
     'synthetic' AS run_id, $at AS called_at, 0.2 AS seconds,
-    sha256(if(arm = 'strong', added, '[' || left(history, sent::BIGINT) || ']{}'))[:24]
-        AS request_hash,
+    request_hash,
     '[' || added || ']' AS new_messages, [0, 2 * step - 1] AS message_runs,
     if(step = 1, '{}', NULL) AS params,
     '{"id":"' || md5(added) || '","object":"chat.completion","model":"' || model
@@ -100,12 +101,7 @@ SELECT
     action, 'stop' AS finish_reason, false AS cut_short, model AS served_model,
     50 * step AS input_tokens, 12 AS output_tokens, if(arm = 'cheap', nll, NULL) AS nll,
     if(arm = 'cheap', 'action', NULL) AS logprob_scope
-FROM (SELECT *, sum(strlen(added) + 1) OVER (PARTITION BY key ORDER BY step) - 1 AS sent FROM moves)
-LEFT JOIN (
-    SELECT key, string_agg(added, ',' ORDER BY step) AS history
-    FROM moves WHERE arm = 'cheap' GROUP BY key
-) USING (key)
-ORDER BY task_id, key, step
+FROM moves POSITIONAL JOIN hashes
 """
 
 _EPISODES = """
@@ -195,6 +191,7 @@ def _write(project: Project, setup: Setup, tasks: list[Task], steps: int) -> Non
     con = duckdb.connect(config={"threads": 1})
     con.register("planned", pa.Table.from_pylist(_planned(setup, tasks, steps)))
     con.execute(_STEPS)
+    con.register("hashes", _request_hashes(con))
     project.lake.append(TASKS, [task.row(TASK_FILE) for task in tasks], views=False)
     append(CALLS, _CALLS, at=now() - timedelta(days=2))
     episodes = _EPISODES.replace("{after_action}", _signals("u[:-2]", "erred", "repeat"))
@@ -202,6 +199,20 @@ def _write(project: Project, setup: Setup, tasks: list[Task], steps: int) -> Non
     append(EPISODES, episodes, max_steps=setup.max_steps)
     model = project.config.endpoint("teacher").model
     append(LABELS, _LABELS, teacher=setup.teacher_version, prompt=PROMPT_VERSION, model=model)
+
+
+def _request_hashes(con: duckdb.DuckDBPyConnection) -> pa.Table:
+    """A row for each move. SQL would hash the whole history again at every step."""
+    hashes = []
+    for step, added in con.execute("SELECT step, added FROM moves").fetchall():
+        if step == 1:
+            history = hashlib.sha256(f"[{added}".encode())
+        else:
+            history.update(f",{added}".encode())
+        request = history.copy()
+        request.update(b"]{}")
+        hashes.append(request.hexdigest()[:24])
+    return pa.table({"request_hash": hashes})
 
 
 def _planned(setup: Setup, tasks: list[Task], steps: int) -> list[dict[str, Any]]:
