@@ -96,7 +96,7 @@ def one_repeat(world: World, oracle: Oracle, train: int, seed: int) -> tuple[dic
         figures |= {f"{name}: {figure}": value for figure, value in found.items()}
     figures["all: % of repeats that defer"] = 100.0 * (not selected[2].permanent)
     for name, points in _baselines(truth, len(selected), trial).items():
-        for place, deployment in enumerate(deployments):
+        for place, deployment in ((1, "restarts"), (2, "all")):  # as the baselines may restart
             margin = truth.success[place] - best_at(points, truth.cost[place])
             figures[f"{deployment}: margin over {name}"] = 100 * margin
     return figures, f"{trial.verdict(free, test).kind}: {_label(free.selected)}"
