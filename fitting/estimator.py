@@ -17,6 +17,11 @@ MIN_FORKS = 10
 """With fewer training forks, estimates rest on the pairs alone."""
 FAILURES_FIRST = 3.0
 """The odds of forking an episode that Cheap failed, against one that it solved, if not all are."""
+LEAST_NOISE = (0.5, 0.1)
+"""Shares of the variance of success and of cost that always count as chance.
+
+Where nearly every fork succeeds, rare signals would otherwise explain the few failures exactly.
+"""
 WAVES = 4
 """Cosines over log t, through which each effect may change in the course of an episode."""
 
@@ -73,7 +78,9 @@ class Estimator:
         self._used = np.nonzero(groups >= 0)
         design = seen[:, self._used[0]] * factors[:, self._used[1]]
         with one_blas_thread():
-            self._fit = fit_by_relevance(design, np.vstack(targets), groups[self._used])
+            self._fit = fit_by_relevance(
+                design, np.vstack(targets), groups[self._used], LEAST_NOISE
+            )
 
     def fill(self, pairs: Pairs, tables: dict[Style, Handoffs]) -> None:
         """Improve the guesses in these tables, a checkpoint at a time to spare memory."""
@@ -89,6 +96,7 @@ class Estimator:
                 for target, values in enumerate((table.success, table.cost)):
                     weights[self._used] = slopes[:, target]
                     values[rows, at] += intercepts[target] + (seen @ weights * factors).sum(axis=1)
+                table.success[rows, at] = table.success[rows, at].clip(0, 1)
                 table.cost[rows, at] = np.maximum(table.cost[rows, at], pairs.paid[rows, at])
 
     def _terms(self, pairs: Pairs, forks: Forks) -> tuple[Floats, Floats]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -68,12 +70,33 @@ def test_estimates_follow_a_rescue_rate_that_is_no_line_in_time():
     assert dev.tables["raw"].success[:, 1:4].mean(axis=0) == pytest.approx(rates[1:4], abs=0.08)
 
 
+def test_an_estimate_stays_a_chance_far_beyond_the_signals_that_forks_saw():
+    train, far = Board.of(random_pairs(800, 1), ["raw"]), random_pairs(100, 2)
+    dev = Board.of(replace(far, latest={n: 40 * u for n, u in far.latest.items()}), ["raw"])
+    (forks,) = wanted(train.pairs, 800)
+    calm = train.pairs.total["noise"][forks.rows, forks.checkpoints] < 1
+    train.tables["raw"].record(forks, Arm(calm * 1.0, np.full(800, 30.0)))
+    Estimator(train.pairs, train.tables).fill(dev.pairs, dev.tables)
+    estimates = dev.tables["raw"].success
+    assert estimates.min() >= 0 and estimates.max() <= 1
+
+
+def test_a_floor_on_the_noise_keeps_a_fit_from_passing_through_every_row():
+    design = np.random.default_rng(0).normal(size=(12, 11))
+    targets = np.tile(np.eye(12)[:, :1], 2)  # one fork of twelve stands out, by chance
+    design[:, 0] = targets[:, 0] + 0.5 * design[:, 1:].mean(axis=1)
+    intercepts, slopes = fit_by_relevance(design, targets, np.arange(11) > 0, (1e-6, 0.5))
+    exact, cautious = np.abs(intercepts + design @ slopes - targets).max(axis=0)
+    assert exact < 0.05 < 0.1 < cautious
+
+
 def test_a_wide_design_keeps_the_group_that_matters_and_drops_the_others():
     rng = np.random.default_rng(0)
     design, groups = rng.normal(size=(60, 120)), np.arange(120) // 6
     design[:, 7] = 5.0
     target = 3 + 2 * design[:, 0] - design[:, 1] + rng.normal(scale=0.3, size=60)
-    intercepts, slopes = fit_by_relevance(design, np.column_stack([target, np.ones(60)]), groups)
+    targets = np.column_stack([target, np.ones(60)])
+    intercepts, slopes = fit_by_relevance(design, targets, groups, (0.01, 0.01))
     assert intercepts == pytest.approx([3, 1], abs=0.15)
     assert slopes[:, 0] == pytest.approx([2, -1, *[0] * 118], abs=0.15)
     assert not slopes[:, 1].any()
