@@ -42,9 +42,10 @@ def training_forks(
     which = (how * len(stored)).astype(np.intp)
     paid = (np.stack(list(stored.values())) & pairs.reached)[which, rows]
     nearest = np.where(paid, np.abs(np.arange(pairs.width) - at[:, None]), np.inf).argmin(axis=1)
-    at = np.where(paid.any(axis=1), nearest, at)
+    forked = paid.any(axis=1)
+    at = np.where(forked, nearest, at)
     turn = turn * np.where(pairs.cheap.success[rows] == 1, FAILURES_FIRST, 1)
-    chosen = np.sort(np.lexsort([turn, ~paid.any(axis=1)])[:limit])
+    chosen = np.sort(np.lexsort([turn, ~forked])[:limit])
     rows, at, which = rows[chosen], at[chosen], which[chosen]
     return [Forks(style, rows[which == i], at[which == i]) for i, style in enumerate(stored)]
 

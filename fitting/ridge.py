@@ -12,7 +12,7 @@ _LOCAL_PENALTY = 200.0
 class Ridge:
     """One design, for any number of targets. Generalised cross-validation sets each penalty."""
 
-    def __init__(self, design: Floats, independent: int | None = None) -> None:
+    def __init__(self, design: Floats, independent: int) -> None:
         """`independent` is the number of independent rows, where rows share an episode."""
         self._centre = design.mean(axis=0)
         varies = np.ptp(design, axis=0) > 1e-9
@@ -20,9 +20,9 @@ class Ridge:
         self._design = (design - self._centre) / self._scale
         values, self._axes = np.linalg.eigh(self._design.T @ self._design / len(design))
         self._values = np.maximum(values, 0)
-        self._independent = independent or len(design)
+        self._independent = independent
 
-    def fit(self, targets: Floats, *, near_zero: bool = False) -> tuple[Floats, Floats]:
+    def fit(self, targets: Floats, *, near_zero: bool) -> tuple[Floats, Floats]:
         """The intercepts (targets,) and slopes (columns, targets) for (rows, targets).
 
         `near_zero` is for a fit whose sign alone matters: it is refined where it crosses zero.
